@@ -1,0 +1,1 @@
+"""The `tickstats` command. Its modules are internal."""

@@ -1,0 +1,23 @@
+"""Types of flag values that several commands share."""
+
+from collections.abc import Callable
+
+import click
+
+from tickstats._units import parse_bytes, parse_duration_ms
+
+
+class _Quantity(click.ParamType):
+    def __init__(self, name: str, parse: Callable[[str], int]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        try:
+            return self._parse(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+DURATION_MS = _Quantity("duration", parse_duration_ms)
+BYTES = _Quantity("size", parse_bytes)

@@ -1,0 +1,1 @@
+"""Exact sliding-window statistics over price ticks."""

@@ -1,0 +1,46 @@
+"""What a tick is, alone and in columns."""
+
+from dataclasses import dataclass
+from itertools import compress
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+MAX_INSTRUMENT_CHARS = 256
+# Squares and price-times-size products of such numbers still fit a double with room to add up.
+MAX_MAGNITUDE = 1e100
+
+
+class Tick(msgspec.Struct, omit_defaults=True, gc=False):
+    """One valid tick, as we write it to the topic. The timestamp is epoch milliseconds."""
+
+    instrument: str
+    amount: float
+    timestamp: int
+    size: float | None = None
+
+
+@dataclass(slots=True)
+class Ticks:
+    """Valid ticks as columns of one length, in the order of their arrival."""
+
+    instruments: list[str]
+    amounts: Floats
+    timestamps_ms: Ints
+    sizes: Floats  # 0 for a tick without one
+
+    def __len__(self) -> int:
+        return len(self.instruments)
+
+    def where(self, keep: Mask) -> "Ticks":
+        return Ticks(
+            list(compress(self.instruments, keep.tolist())),
+            self.amounts[keep],
+            self.timestamps_ms[keep],
+            self.sizes[keep],
+        )

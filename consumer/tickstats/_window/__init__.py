@@ -1,0 +1,1 @@
+"""The bucketed window. Nothing here imports Kafka, HTTP or a clock."""
