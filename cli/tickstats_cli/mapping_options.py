@@ -1,0 +1,141 @@
+"""The flags that say how to read other people's messages."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any, get_args
+
+import click
+
+from tickstats._decode.format import Format
+from tickstats._decode.mapped import MappedDecoder
+from tickstats._decode.mapping import FIELD_NAMES, Condition, Mapping
+from tickstats._decode.presets import OWN_FORMAT, PRESETS
+from tickstats._decode.results import Identity
+from tickstats._decode.times import NS_PER_UNIT
+from tickstats._decode.values import DECIMAL_TEXT, show
+
+Command = Callable[..., Any]
+
+
+def _parse_fields(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    paths: dict[str, str] = {}
+    for text in texts:
+        name, _equals, path = text.partition("=")
+        name = "amount" if name == "price" else name
+        if name not in FIELD_NAMES or not path:
+            names = ", ".join(FIELD_NAMES)
+            raise click.BadParameter(f"{show(text)} is not NAME=PATH, with NAME one of {names}")
+        if paths.setdefault(name, path) != path:
+            raise click.BadParameter(f"{name} is given twice")
+    return paths
+
+
+def _parse_conditions(
+    _: click.Context, __: click.Parameter, texts: tuple[str, ...]
+) -> tuple[Condition, ...]:
+    conditions = []
+    for text in texts:
+        left, equals, value = text.partition("=")
+        path = left.removesuffix("!")
+        if not equals or not path or path[-1] in "<>" or value.startswith("="):
+            raise click.BadParameter(f"{show(text)} is not PATH=VALUE or PATH!=VALUE")
+        conditions.append(Condition(path, (value,), negated=path != left))
+    return tuple(conditions)
+
+
+def _parse_scale(_: click.Context, __: click.Parameter, text: str | None) -> Decimal | None:
+    if text is None:
+        return None
+    if not (len(text) <= 40 and DECIMAL_TEXT.fullmatch(text) and 1e-30 <= float(text) <= 1e30):
+        raise click.BadParameter(f"{show(text)} is not a number from 1e-30 to 1e30, such as 0.01")
+    return Decimal(text).normalize()
+
+
+_MAPPING_OPTIONS = (
+    click.option(
+        "--format",
+        type=click.Choice(list(PRESETS)),
+        default=OWN_FORMAT,
+        show_default=True,
+        help="The feed that the messages come from. The flags below override it.",
+    ),
+    click.option(
+        "--field",
+        multiple=True,
+        metavar="NAME=PATH",
+        callback=_parse_fields,
+        help=f"Where a field is. NAME is one of {', '.join(FIELD_NAMES)}. Repeatable.",
+    ),
+    click.option("--each", metavar="PATH", help="Where the trades are in a message."),
+    click.option(
+        "--where",
+        multiple=True,
+        metavar="PATH=VALUE",
+        callback=_parse_conditions,
+        help="Keep only such trades; PATH!=VALUE leaves them out. Repeatable; all must hold.",
+    ),
+    click.option(
+        "--time-unit",
+        type=click.Choice(list(NS_PER_UNIT)),
+        help="The unit of epoch timestamps.  [default: told by magnitude]",
+    ),
+    click.option(
+        "--price-scale",
+        metavar="FACTOR",
+        callback=_parse_scale,
+        help="Multiplies each price: 0.01 for a feed in cents.",
+    ),
+)
+
+_TOPIC_OPTIONS = (
+    click.option(
+        "--dedupe",
+        type=click.Choice(get_args(Identity)),
+        help="Count only the first tick of each instrument with this field's value.",
+    ),
+)
+
+
+def _with_options(command: Command, options: tuple[Callable[[Command], Command], ...]) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def mapping_options(command: Command) -> Command:
+    """Adds the mapping flags, and passes them as `format: Format`. Paths are not yet checked."""
+
+    @functools.wraps(command)
+    def with_format(*args: Any, **given: Any) -> Any:
+        flags = Mapping(
+            each=given.pop("each"),
+            where=given.pop("where"),
+            time_unit=given.pop("time_unit"),
+            price_scale=given.pop("price_scale"),
+            **given.pop("field"),
+        )
+        return command(*args, format=Format(given.pop("format"), flags), **given)
+
+    return _with_options(with_format, _MAPPING_OPTIONS)
+
+
+def topic_format_options(command: Command) -> Command:
+    """The mapping flags and those that only a topic has, passed as a checked `format: Format`."""
+
+    @functools.wraps(command)
+    def with_topic_format(*args: Any, format: Format, **given: Any) -> Any:
+        format = replace(format, dedupe=given.pop("dedupe"))
+        check_paths(format)
+        return command(*args, format=format, **given)
+
+    return mapping_options(_with_options(with_topic_format, _TOPIC_OPTIONS))
+
+
+def check_paths(format: Format) -> None:
+    """For commands that read messages, where a path is dotted rather than a column's name."""
+    try:
+        MappedDecoder(format.mappings)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None

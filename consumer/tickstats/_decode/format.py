@@ -1,0 +1,45 @@
+"""Everything that decides which ticks a topic's bytes stand for, as one value."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from tickstats._decode.mapped import MappedDecoder
+from tickstats._decode.mapping import Mapping
+from tickstats._decode.native import NativeDecoder
+from tickstats._decode.presets import OWN_FORMAT, resolve
+from tickstats._decode.protocol import Decoder
+from tickstats._decode.results import Identity
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    preset: str = OWN_FORMAT
+    flags: Mapping = field(default_factory=Mapping)
+    dedupe: Identity | None = None
+    registry: None = None
+
+    @property
+    def mappings(self) -> tuple[Mapping, ...]:
+        return resolve(self.preset, self.flags)
+
+    @property
+    def is_native(self) -> bool:
+        """Whether a tick that we write would be read back as it was meant."""
+        return self.mappings == (Mapping(),) and self.registry is None
+
+    def decoder(self) -> Decoder:
+        """A new one, for one thread's use."""
+        if self.is_native:
+            return NativeDecoder(self.dedupe)
+        return MappedDecoder(self.mappings, self.dedupe)
+
+    def fingerprint(self) -> str:
+        """Equal for formats that read a topic alike. Holds no secret."""
+        # The registry's address is left out: members may reach one registry by different names.
+        settings = {
+            "mappings": self.mappings,
+            "dedupe": self.dedupe,
+            "schema_registry": self.registry is not None,
+        }
+        return msgspec.json.encode(settings).decode()

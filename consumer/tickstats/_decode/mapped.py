@@ -1,0 +1,71 @@
+"""The decoder for any list of mappings. Each message goes to the first that finds a trade in it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tickstats._decode.mapping import Mapping
+from tickstats._decode.messages import MessageReader, Unreadable
+from tickstats._decode.protocol import Decoded, Reason, Record, Refusal
+from tickstats._decode.results import Identity, merge, nothing
+from tickstats._decode.selection import Rows
+from tickstats._decode.trades import TradeReader
+
+
+class MappedDecoder:
+    def __init__(self, mappings: Sequence[Mapping], identity: Identity | None = None) -> None:
+        """Raises ValueError for a path that cannot be followed."""
+        self._identity = identity
+        self._readers = [TradeReader(mapping, identity) for mapping in mappings]
+        # Change-data topics follow each delete with a tombstone. Our own have no use for one.
+        self._skips_tombstones = list(mappings) != [Mapping()]
+        self.messages = MessageReader([route for each in self._readers for route in each.routes()])
+
+    def decode(self, records: Sequence[Record], values: list[bytes | None]) -> Decoded:
+        messages = self.messages.read_all(values)
+        if messages is None:
+            return self.decode_with(records, lambda source: self.messages.read(values[source]))
+        return merge(self._read_trades(Rows(records, messages, messages, np.arange(len(values)))))
+
+    def decode_with(self, records: Sequence[Record], read: Callable[[int], Any]) -> Decoded:
+        """Takes each record's message from `read`, which may raise Unreadable."""
+        messages: list[Any] = [None] * len(records)
+        readable = []
+        unread = nothing(self._identity)
+        for source in range(len(records)):
+            try:
+                messages[source] = read(source)
+                readable.append(source)
+            except Unreadable as error:
+                if self._skips_tombstones and error.args[0] is Reason.NULL_VALUE:
+                    unread.skipped += 1
+                else:
+                    unread.refusals.append(Refusal(source, *error.args))
+        if not readable:
+            return unread
+        nodes = [messages[source] for source in readable]
+        rows = Rows(records, messages, nodes, np.array(readable, np.int64))
+        return merge([unread, *self._read_trades(rows)])
+
+    def _read_trades(self, unclaimed: Rows) -> list[Decoded]:
+        parts = []
+        record_count = len(unclaimed.messages)
+        # A message has one outcome for each trade in it, and one if there is none.
+        outcomes = np.bincount(unclaimed.sources, minlength=record_count)
+        kept_count = 0
+        for reader in self._readers:
+            found = reader.selection.find(unclaimed)
+            if not found:
+                continue
+            outcomes = np.maximum(outcomes, np.bincount(found.sources, minlength=record_count))
+            if kept := reader.selection.keep(found):
+                parts.append(reader.read(kept))
+                kept_count += len(kept)
+                is_unclaimed = np.bincount(kept.sources, minlength=record_count) == 0
+                unclaimed = unclaimed.where(is_unclaimed[unclaimed.sources].tolist())
+                if not unclaimed:
+                    break
+        parts = parts or [nothing(self._identity)]
+        parts[0].skipped = int(outcomes.sum()) - kept_count
+        return parts

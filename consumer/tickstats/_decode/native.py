@@ -1,0 +1,164 @@
+"""Our own format: a strict decoder for the usual spelling, with the general one behind it."""
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from tickstats._decode.columns import Amount, Instrument, Size, TradeId
+from tickstats._decode.mapped import MappedDecoder
+from tickstats._decode.mapping import Mapping
+from tickstats._decode.messages import (
+    DECODE_ERRORS,
+    MAX_MESSAGE_BYTES,
+    MessageReader,
+    Unreadable,
+    all_small,
+)
+from tickstats._decode.paths import Marker, follow
+from tickstats._decode.protocol import Decoded, Record, Refusal
+from tickstats._decode.results import Identity, by_time, by_trade_id, merge
+from tickstats._decode.times import MAX_NS, NS_PER_MS, SMALLEST_GUESSED_MS, read_time_ns
+from tickstats._decode.trades import AMBIGUOUS
+from tickstats._decode.values import (
+    BadField,
+    MissingField,
+    read_amount,
+    read_instrument,
+    read_size,
+    show,
+)
+from tickstats._ticks import Tick, Ticks
+
+__all__ = ["BadField", "NativeDecoder", "NotAnObject", "parse_tick"]
+
+# Once this many messages of a run have failed the strict decoder, and they are a third of those
+# tried, the rest go straight to the general one rather than being decoded twice.
+_STRICT_PATIENCE = 8
+
+T = TypeVar("T")
+
+
+class NotAnObject(ValueError):
+    """A request's body is not a JSON object."""
+
+
+class _UsualTick(msgspec.Struct, gc=False):
+    instrument: Instrument
+    amount: Amount
+    timestamp: Annotated[int, msgspec.Meta(ge=SMALLEST_GUESSED_MS, le=MAX_NS // NS_PER_MS)]
+    size: Size | None = None
+    trade_id: TradeId = None
+    price: None = None  # declared so that a tick with both names fails here
+
+
+_decode_usual: Callable[[Any], Any] = msgspec.json.Decoder(_UsualTick | list[_UsualTick]).decode
+_BODY_FIELDS = ("instrument", "amount", "price", "timestamp", "size")
+_body_reader = MessageReader([*((name,) for name in _BODY_FIELDS), ("timestamp", Marker.DIGITS)])
+
+
+class NativeDecoder:
+    def __init__(self, identity: Identity | None = None) -> None:
+        self._identity = identity
+        self._general = MappedDecoder([Mapping()], identity)
+
+    def decode(self, records: Sequence[Record], values: list[bytes | None]) -> Decoded:
+        messages, unusual = _decode_strictly(values)
+        if not unusual:
+            return self._columns(messages)
+        if not messages:
+            return self._general.decode(records, values)
+        usual = self._columns(messages)
+        places = np.delete(np.arange(len(values)), unusual)
+        usual.sources = places if usual.sources is None else places[usual.sources]
+        rest = self._general.decode([records[i] for i in unusual], [values[i] for i in unusual])
+        rest.sources = np.array(unusual)[rest.sources]
+        rest.refusals = [Refusal(unusual[i], reason, detail) for i, reason, detail in rest.refusals]
+        return merge([usual, rest])
+
+    def _columns(self, messages: list[Any]) -> Decoded:
+        try:
+            return self._tick_columns(messages)
+        except AttributeError:  # some are arrays, which is cheaper to find out than to ask
+            groups = [message if type(message) is list else (message,) for message in messages]
+        lengths = list(map(len, groups))
+        decoded = self._tick_columns(list(chain.from_iterable(groups)))
+        decoded.sources = np.repeat(np.arange(len(groups)), lengths)
+        decoded.skipped = lengths.count(0)
+        return decoded
+
+    def _tick_columns(self, usual: list[_UsualTick]) -> Decoded:
+        count = len(usual)
+        instruments = [tick.instrument for tick in usual]
+        ticks = Ticks(
+            instruments,
+            np.fromiter([tick.amount for tick in usual], np.float64, count),
+            np.fromiter([tick.timestamp for tick in usual], np.int64, count),
+            np.fromiter([tick.size or 0.0 for tick in usual], np.float64, count),
+        )
+        if self._identity is None:
+            return Decoded(ticks)
+        if self._identity == "timestamp":
+            return Decoded(ticks, identities=by_time(instruments, ticks.timestamps_ms * NS_PER_MS))
+        return Decoded(ticks, identities=by_trade_id(instruments, [t.trade_id for t in usual]))
+
+
+def _decode_strictly(values: list[bytes | None]) -> tuple[list[Any], list[int]]:
+    """The messages in the usual spelling, and the places of the others."""
+    if not all_small(values):
+        values = [value if value and len(value) <= MAX_MESSAGE_BYTES else None for value in values]
+    messages: list[Any] = []
+    unusual: list[int] = []
+    attempts = map(_decode_usual, values)
+    while True:
+        try:
+            messages.extend(attempts)  # keeps what came before a failure, and resumes after it
+            return messages, unusual
+        except DECODE_ERRORS:
+            unusual.append(len(messages) + len(unusual))
+        if len(unusual) >= _STRICT_PATIENCE and 2 * len(unusual) >= len(messages):
+            return messages, [*unusual, *range(unusual[-1] + 1, len(values))]
+
+
+def parse_tick(body: bytes, default_instrument: str | None = None) -> Tick:
+    """The tick in a request's body. Raises NotAnObject or BadField."""
+    try:
+        usual = _decode_usual(body)
+    except DECODE_ERRORS:
+        usual = None
+    if isinstance(usual, _UsualTick):
+        return Tick(usual.instrument, usual.amount, usual.timestamp, usual.size)
+    instrument, amount, price, timestamp, size = _body_fields(body)
+    if amount is not None and price is not None:
+        raise BadField(f"{AMBIGUOUS}; send the price in one of them, and the quantity in size")
+    return Tick(
+        _read(
+            "instrument", default_instrument if instrument is None else instrument, read_instrument
+        ),
+        _read("amount", amount, read_amount)
+        if price is None
+        else _read("price", price, read_amount),
+        _read("timestamp", timestamp, read_time_ns) // NS_PER_MS,
+        None if size is None else _read("size", size, read_size),
+    )
+
+
+def _body_fields(body: bytes) -> list[object]:
+    try:
+        message = _body_reader.read(body)
+    except Unreadable as error:
+        raise NotAnObject(f"the body must be a JSON object; {error.args[1]}") from None
+    if not isinstance(message, msgspec.Struct):
+        raise NotAnObject(f"the body must be a JSON object, not {show(message)}")
+    return [follow([message], [name])[0] for name in _BODY_FIELDS]
+
+
+def _read(name: str, value: object, read: Callable[[object], T]) -> T:
+    if value is None:
+        raise MissingField(f"{name}: missing")
+    try:
+        return read(value)
+    except BadField as error:
+        raise type(error)(f"{name}: {error}") from None

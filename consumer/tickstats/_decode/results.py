@@ -1,0 +1,56 @@
+"""Builds and joins what decoders return."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import chain
+from operator import itemgetter
+from typing import Literal
+
+import numpy as np
+
+from tickstats._decode.protocol import Decoded
+from tickstats._ticks import Ints, Ticks
+
+Identity = Literal["timestamp", "trade_id"]
+
+
+def nothing(identity: Identity | None) -> Decoded:
+    ticks = Ticks([], np.empty(0), np.empty(0, np.int64), np.empty(0))
+    return Decoded(ticks, np.empty(0, np.int64), identities=[] if identity else None)
+
+
+def by_time(instruments: list[str], times_ns: Ints) -> list[Hashable | None]:
+    return list(zip(instruments, times_ns.tolist(), strict=True))
+
+
+def by_trade_id(instruments: list[str], ids: Iterable[int | str | None]) -> list[Hashable | None]:
+    return [
+        None if trade_id is None or trade_id == "" else (instrument, str(trade_id))
+        for instrument, trade_id in zip(instruments, ids, strict=True)
+    ]
+
+
+def merge(parts: Sequence[Decoded]) -> Decoded:
+    """Joins the results for different records of one run, in the order of the records."""
+    filled = [part for part in parts if part.ticks.instruments] or parts[:1]
+    merged = filled[0] if len(filled) == 1 else _interleave(filled)
+    merged.refusals = sorted(
+        chain.from_iterable(part.refusals for part in parts), key=itemgetter(0)
+    )
+    merged.skipped = sum(part.skipped for part in parts)
+    return merged
+
+
+def _interleave(parts: Sequence[Decoded]) -> Decoded:
+    sources = np.concatenate([part.sources for part in parts if part.sources is not None])
+    order = np.argsort(sources, kind="stable")
+    places = order.tolist()
+    instruments = list(chain.from_iterable(part.ticks.instruments for part in parts))
+    ticks = Ticks(
+        [instruments[place] for place in places],
+        np.concatenate([part.ticks.amounts for part in parts])[order],
+        np.concatenate([part.ticks.timestamps_ms for part in parts])[order],
+        np.concatenate([part.ticks.sizes for part in parts])[order],
+    )
+    identities = list(chain.from_iterable(part.identities or () for part in parts))
+    ordered = [identities[place] for place in places] if identities else None
+    return Decoded(ticks, sources[order], identities=ordered)

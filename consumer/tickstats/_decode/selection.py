@@ -1,0 +1,129 @@
+"""Finds a mapping's trades in messages: its `each` and its `where`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from tickstats._decode.mapping import RECORD_KEY, Condition, Mapping
+from tickstats._decode.paths import Marker, Origin, Path, Route, follow, is_index, walk
+from tickstats._decode.protocol import Record
+from tickstats._decode.values import DECIMAL_TEXT
+from tickstats._ticks import Ints
+
+_LITERALS = {"true": True, "false": False, "null": None}
+
+
+@dataclass(slots=True)
+class Rows:
+    """Parts of messages, each with the place of the record that it came from."""
+
+    records: Sequence[Record]
+    messages: list[Any]  # one for each record
+    nodes: list[Any]
+    sources: Ints
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def at(self, nodes: list[Any], sources: Ints) -> "Rows":
+        return Rows(self.records, self.messages, nodes, sources)
+
+    def where(self, keep: list[bool]) -> "Rows":
+        if all(keep):
+            return self
+        if not any(keep):
+            return self.at([], self.sources[:0])
+        return self.at(list(compress(self.nodes, keep)), self.sources[np.array(keep, np.bool_)])
+
+    def column(self, path: Path) -> list[Any]:
+        if path.origin is Origin.TRADE:
+            return follow(self.nodes, path.steps)
+        sources = self.sources.tolist()
+        if path.origin is Origin.MESSAGE:
+            return follow([self.messages[source] for source in sources], path.steps)
+        if path.origin is Origin.RECORD_KEY:
+            return [self.records[source].key() for source in sources]
+        times_ms = [self.records[source].timestamp()[1] for source in sources]
+        return [time_ms if time_ms >= 0 else None for time_ms in times_ms]
+
+
+class Filter:
+    def __init__(self, condition: Condition) -> None:
+        self.path = Path.parse(condition.path)
+        self._negated = condition.negated
+        self._wanted = {
+            meaning for text in condition.values for meaning in _meanings(text, condition.path)
+        }
+
+    def apply(self, rows: Rows) -> Rows:
+        column = rows.column(self.path)
+        try:
+            found = list(map(self._wanted.__contains__, column))
+        except TypeError:
+            found = list(map(self._is_or_holds_wanted, column))
+        return rows.where([not hit for hit in found] if self._negated else found)
+
+    def _is_or_holds_wanted(self, value: object) -> bool:
+        """Feeds list a trade's conditions in an array, so any one of its items may match."""
+        items = value if isinstance(value, list) else [value]
+        return any(not isinstance(item, list | dict) and item in self._wanted for item in items)
+
+
+def _meanings(text: str, path: str) -> Iterator[object]:
+    """A command line has only text, so 12 stands for the number and for "12"."""
+    yield text.encode(errors="surrogateescape") if path == RECORD_KEY else text
+    if text in _LITERALS:
+        yield _LITERALS[text]
+    elif DECIMAL_TEXT.fullmatch(text):
+        yield int(text) if text.lstrip("+-").isdigit() else float(text)
+
+
+class Selection:
+    def __init__(self, mapping: Mapping) -> None:
+        filters = [Filter(condition) for condition in mapping.where]
+        self._message_filters = [each for each in filters if each.path.origin is Origin.MESSAGE]
+        self._trade_filters = [each for each in filters if each.path.origin is not Origin.MESSAGE]
+        self._route = _route_to_trades(mapping)
+
+    def route_to(self, path: Path) -> Route:
+        """The way from the top of a message to the path's end."""
+        return (*self._route, *path.steps) if path.origin is Origin.TRADE else path.steps
+
+    def routes(self) -> list[Route]:
+        filters = self._message_filters + self._trade_filters
+        return [self.route_to(each.path) for each in filters]
+
+    def find(self, rows: Rows) -> Rows:
+        """From whole messages to the trades in them."""
+        for message_filter in self._message_filters:
+            rows = message_filter.apply(rows)
+        for step in self._route:
+            if isinstance(step, str):
+                rows = rows.at(follow(rows.nodes, [step]), rows.sources)
+                rows = rows.where([node is not None for node in rows.nodes])
+            else:
+                rows = rows.at(*walk(rows.nodes, rows.sources))
+        return rows
+
+    def keep(self, trades: Rows) -> Rows:
+        for trade_filter in self._trade_filters:
+            trades = trade_filter.apply(trades)
+        return trades
+
+
+def _route_to_trades(mapping: Mapping) -> Route:
+    if mapping.each is None:
+        # An array is a list of trades, unless the mapping reads it by position.
+        texts = [*mapping.fields.values(), *(condition.path for condition in mapping.where)]
+        first_steps = [step for text in texts for step in Path.parse(text).steps[:1]]
+        return () if any(map(is_index, first_steps)) else (Marker.WALK,)
+    each = Path.parse(mapping.each)
+    if each.origin not in (Origin.TRADE, Origin.MESSAGE):
+        raise ValueError(f"trades are in the message, not in {each.text}")
+    route: list[str | Marker] = []
+    for step in each.steps:
+        route += [step] if is_index(step) else [Marker.WALK, step]
+    return (*route, Marker.WALK)

@@ -1,0 +1,139 @@
+"""Timestamps in all their spellings, as epoch nanoseconds: one at a time, or a column at once."""
+
+import re
+from datetime import UTC, date, datetime, timedelta
+from decimal import ROUND_FLOOR, Context, Decimal
+from typing import Any, Literal
+
+import numpy as np
+
+from tickstats._decode.values import DECIMAL_TEXT, BadField, FarFuture, show
+from tickstats._ticks import Ints
+
+TimeUnit = Literal["s", "ms", "us", "ns"]
+NS_PER_UNIT: dict[TimeUnit, int] = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+NS_PER_MS = NS_PER_UNIT["ms"]
+# The years 1678 to 2262: what 64 bits hold.
+MAX_NS = 2**63 - 1
+SMALLEST_GUESSED_MS = 10**11
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_ROUNDING_DOWN = Context(prec=30, rounding=ROUND_FLOOR)
+_RFC_3339 = re.compile(
+    r"(\d{4}-\d\d-\d\d)[Tt ]([01]\d|2[0-3]):([0-5]\d):([0-5]\d|60)(?:\.(\d+))?"
+    r"([Zz]|[+-](?:[01]\d|2[0-3]):?[0-5]\d)?",
+    re.ASCII,
+)
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_LOCAL_TIME_LAYOUTS = frozenset(
+    b"0000-00-00T00:00:00.000000000"[:length] for length in (19, *range(21, 30))
+)
+
+
+def read_time_ns(value: object, unit: TimeUnit | None = None) -> int:
+    """Without a unit, that of an epoch number is told by its magnitude."""
+    time_ns = _unbounded_ns(value, unit)
+    if time_ns > MAX_NS:
+        raise FarFuture(f"{show(value)} is centuries ahead")
+    if time_ns < -MAX_NS:
+        raise BadField(f"{show(value)} is centuries ago")
+    return time_ns
+
+
+def read_uniform_times_ns(column: list[Any], unit: TimeUnit | None) -> Ints | None:
+    """Reads a column that is all in one common spelling. None: go value by value."""
+    kinds = set(map(type, column))
+    try:
+        if kinds == {int}:
+            return _uniform_epochs(np.array(column, np.int64), unit)
+        if kinds != {str}:
+            return None
+        if not column[0].isdigit():
+            return _uniform_rfc_3339(column)
+        if "".join(column).encode("ascii").isdigit():
+            return _uniform_epochs(np.array(list(map(int, column)), np.int64), unit)
+    except (ValueError, OverflowError):
+        pass
+    return None
+
+
+def _unbounded_ns(value: object, unit: TimeUnit | None) -> int:
+    if type(value) is int:
+        return value * _ns_per(unit, abs(value))
+    if isinstance(value, str):
+        if parts := _RFC_3339.fullmatch(value):
+            return _rfc_3339_ns(parts)
+        if DECIMAL_TEXT.fullmatch(value):
+            return _decimal_ns(Decimal(value), unit)
+    elif isinstance(value, float | Decimal):
+        # By way of its digits: the double nearest to 1478192204.123 lies just below it.
+        if (number := Decimal(str(value))).is_finite():
+            return _decimal_ns(number, unit)
+    elif isinstance(value, datetime):
+        if value.tzinfo is None:
+            raise BadField(f"{value} is a local time with no offset")
+        return (value - _EPOCH) // timedelta(microseconds=1) * 1_000
+    raise BadField(f"must be an epoch number or RFC 3339 text, not {show(value)}")
+
+
+def _ns_per(unit: TimeUnit | None, magnitude: int | Decimal) -> int:
+    if unit:
+        return NS_PER_UNIT[unit]
+    if magnitude < SMALLEST_GUESSED_MS:
+        return NS_PER_UNIT["s"]
+    if magnitude < 10**14:
+        return NS_PER_UNIT["ms"]
+    return NS_PER_UNIT["us" if magnitude < 10**17 else "ns"]
+
+
+def _decimal_ns(number: Decimal, unit: TimeUnit | None) -> int:
+    magnitude = number.copy_abs()
+    if magnitude > MAX_NS:  # 1e999999 is short to write and slow to turn into an integer
+        return MAX_NS + 1 if number > 0 else -MAX_NS - 1
+    time_ns = _ROUNDING_DOWN.multiply(number, _ns_per(unit, magnitude))
+    return int(time_ns.to_integral_value(ROUND_FLOOR))
+
+
+def _rfc_3339_ns(parts: re.Match[str]) -> int:
+    day, hour, minute, second, fraction, zone = parts.groups()
+    if zone is None:
+        raise BadField(f"{show(parts[0])} needs an offset, such as Z or +01:00")
+    try:
+        days = date.fromisoformat(day).toordinal() - _EPOCH.toordinal()
+    except ValueError:
+        raise BadField(f"{show(parts[0])} names a day that does not exist") from None
+    seconds = days * 86_400 + int(hour) * 3_600 + int(minute) * 60 + int(second) - _offset_s(zone)
+    return seconds * 10**9 + (int(fraction[:9].ljust(9, "0")) if fraction else 0)
+
+
+def _offset_s(zone: str) -> int:
+    if len(zone) == 1:
+        return 0
+    seconds = int(zone[1:3]) * 3_600 + int(zone[-2:]) * 60
+    return -seconds if zone[0] == "-" else seconds
+
+
+def _uniform_epochs(epochs: Ints, unit: TimeUnit | None) -> Ints | None:
+    lowest, highest = int(epochs.min()), int(epochs.max())
+    factor = _ns_per(unit, highest)
+    if lowest < 0 or _ns_per(unit, lowest) != factor or highest * factor > MAX_NS:
+        return None
+    return epochs * factor
+
+
+def _uniform_rfc_3339(column: list[str]) -> Ints | None:
+    """NumPy parses quickly but takes any date-like text and wraps around, so we check first."""
+    first = _RFC_3339.fullmatch(column[0])
+    if not first or not first[6]:
+        return None
+    ending = f"{first[6]}\n".encode()
+    lines = ("\n".join(column) + "\n").encode("ascii").replace(ending, b"\t")
+    local_times = lines.split(b"\t")
+    if local_times.pop() or len(local_times) != len(column) or "\t" in "".join(column):
+        return None
+    if not _LOCAL_TIME_LAYOUTS.issuperset(lines.translate(_DIGITS_TO_ZERO).split(b"\t")[:-1]):
+        return None
+    if lines.startswith(b"20") + lines.count(b"\t20") != len(column):
+        return None
+    local_ns = np.array(local_times, "datetime64[ns]").view(np.int64)
+    return local_ns - _offset_s(first[6]) * 10**9
