@@ -21,3 +21,13 @@ class _Quantity(click.ParamType):
 
 DURATION_MS = _Quantity("duration", parse_duration_ms)
 BYTES = _Quantity("size", parse_bytes)
+
+
+class _TextPerLine(click.types.StringParamType):
+    """For a repeated flag whose values may hold spaces: its variable has one value a line."""
+
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return [line for line in rv.splitlines() if line.strip()]
+
+
+TEXT_PER_LINE = _TextPerLine()

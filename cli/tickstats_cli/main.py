@@ -1,0 +1,41 @@
+"""The `tickstats` entry point."""
+
+import importlib
+from typing import Any
+
+import click
+
+from tickstats._errors import TickstatsError
+from tickstats_cli.logs import configure_logs, without_secrets
+
+_COMMANDS = ["demo", "serve", "simulate", "check", "summarize", "rolling", "publish"]
+
+
+class _Commands(click.Group):
+    """Imports only the command that runs, so that each starts without the others' libraries."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = importlib.import_module(f"tickstats_cli.{cmd_name}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TickstatsError as error:
+            raise click.ClickException(without_secrets(str(error))) from None
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="tickstats")
+def main() -> None:
+    """Exact sliding-window statistics over price ticks. Start with `tickstats demo`."""
+    configure_logs()
