@@ -12,9 +12,12 @@ from tickstats._decode.format import Format
 from tickstats._decode.mapped import MappedDecoder
 from tickstats._decode.mapping import FIELD_NAMES, Condition, Mapping
 from tickstats._decode.presets import OWN_FORMAT, PRESETS
+from tickstats._decode.registry.settings import RegistrySettings
 from tickstats._decode.results import Identity
 from tickstats._decode.times import NS_PER_UNIT
 from tickstats._decode.values import DECIMAL_TEXT, show
+from tickstats_cli.logs import hide_secrets
+from tickstats_cli.parameters import TEXT_PER_LINE
 
 Command = Callable[..., Any]
 
@@ -63,6 +66,7 @@ _MAPPING_OPTIONS = (
     ),
     click.option(
         "--field",
+        type=TEXT_PER_LINE,
         multiple=True,
         metavar="NAME=PATH",
         callback=_parse_fields,
@@ -71,6 +75,7 @@ _MAPPING_OPTIONS = (
     click.option("--each", metavar="PATH", help="Where the trades are in a message."),
     click.option(
         "--where",
+        type=TEXT_PER_LINE,
         multiple=True,
         metavar="PATH=VALUE",
         callback=_parse_conditions,
@@ -90,6 +95,18 @@ _MAPPING_OPTIONS = (
 )
 
 _TOPIC_OPTIONS = (
+    click.option(
+        "--schema-registry",
+        metavar="URL",
+        help="Read Avro, Protobuf and JSON Schema. The URL may hold user:password@.",
+    ),
+    click.option(
+        "--schema-registry-setting",
+        type=TEXT_PER_LINE,
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="A setting of the registry's client, such as ssl.ca.location. Repeatable.",
+    ),
     click.option(
         "--dedupe",
         type=click.Choice(get_args(Identity)),
@@ -126,11 +143,35 @@ def topic_format_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def with_topic_format(*args: Any, format: Format, **given: Any) -> Any:
-        format = replace(format, dedupe=given.pop("dedupe"))
         check_paths(format)
+        registry = _registry(given.pop("schema_registry"), given.pop("schema_registry_setting"))
+        format = replace(format, dedupe=given.pop("dedupe"), registry=registry)
+        if format.dedupe == "trade_id" and format.preset != OWN_FORMAT:
+            _require_trade_id(format)
         return command(*args, format=format, **given)
 
     return mapping_options(_with_options(with_topic_format, _TOPIC_OPTIONS))
+
+
+def _registry(urls: str | None, settings: tuple[str, ...]) -> RegistrySettings | None:
+    if urls is None:
+        if settings:
+            raise click.UsageError("--schema-registry-setting needs --schema-registry")
+        return None
+    try:
+        registry = RegistrySettings.parse(urls, settings)
+    except ValueError as error:
+        raise click.UsageError(f"--schema-registry: {error}") from None
+    hide_secrets(registry.secrets)
+    return registry
+
+
+def _require_trade_id(format: Format) -> None:
+    if any(mapping.trade_id is None for mapping in format.mappings):
+        raise click.UsageError(
+            f"--dedupe trade_id: {format.preset} sends no trade id;"
+            " name one with --field trade_id=PATH"
+        )
 
 
 def check_paths(format: Format) -> None:

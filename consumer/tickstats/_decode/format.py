@@ -9,6 +9,8 @@ from tickstats._decode.mapping import Mapping
 from tickstats._decode.native import NativeDecoder
 from tickstats._decode.presets import OWN_FORMAT, resolve
 from tickstats._decode.protocol import Decoder
+from tickstats._decode.registry.decoder import RegistryDecoder
+from tickstats._decode.registry.settings import RegistrySettings
 from tickstats._decode.results import Identity
 
 
@@ -17,7 +19,7 @@ class Format:
     preset: str = OWN_FORMAT
     flags: Mapping = field(default_factory=Mapping)
     dedupe: Identity | None = None
-    registry: None = None
+    registry: RegistrySettings | None = None
 
     @property
     def mappings(self) -> tuple[Mapping, ...]:
@@ -32,7 +34,8 @@ class Format:
         """A new one, for one thread's use."""
         if self.is_native:
             return NativeDecoder(self.dedupe)
-        return MappedDecoder(self.mappings, self.dedupe)
+        mapped = MappedDecoder(self.mappings, self.dedupe)
+        return mapped if self.registry is None else RegistryDecoder(self.registry, mapped)
 
     def fingerprint(self) -> str:
         """Equal for formats that read a topic alike. Holds no secret."""

@@ -30,42 +30,49 @@ class MappedDecoder:
 
     def decode_with(self, records: Sequence[Record], read: Callable[[int], Any]) -> Decoded:
         """Takes each record's message from `read`, which may raise Unreadable."""
-        messages: list[Any] = [None] * len(records)
-        readable = []
+        rows, unreadable = _read_each(records, read)
         unread = nothing(self._identity)
-        for source in range(len(records)):
-            try:
-                messages[source] = read(source)
-                readable.append(source)
-            except Unreadable as error:
-                if self._skips_tombstones and error.args[0] is Reason.NULL_VALUE:
-                    unread.skipped += 1
-                else:
-                    unread.refusals.append(Refusal(source, *error.args))
-        if not readable:
-            return unread
-        nodes = [messages[source] for source in readable]
-        rows = Rows(records, messages, nodes, np.array(readable, np.int64))
-        return merge([unread, *self._read_trades(rows)])
+        unread.refusals = unreadable
+        if self._skips_tombstones:
+            unread.refusals = [each for each in unreadable if each.reason is not Reason.NULL_VALUE]
+            unread.skipped = len(unreadable) - len(unread.refusals)
+        return merge([unread, *self._read_trades(rows)]) if rows else unread
 
-    def _read_trades(self, unclaimed: Rows) -> list[Decoded]:
-        parts = []
+    def _read_trades(self, rows: Rows) -> list[Decoded]:
+        claims, skipped = self._claim(rows)
+        parts = [reader.read(trades) for reader, trades in claims] or [nothing(self._identity)]
+        parts[0].skipped = skipped
+        return parts
+
+    def _claim(self, unclaimed: Rows) -> tuple[list[tuple[TradeReader, Rows]], int]:
+        """The trades that each mapping takes, and how much was skipped."""
+        claims = []
         record_count = len(unclaimed.messages)
         # A message has one outcome for each trade in it, and one if there is none.
         outcomes = np.bincount(unclaimed.sources, minlength=record_count)
-        kept_count = 0
         for reader in self._readers:
+            if not unclaimed:
+                break
             found = reader.selection.find(unclaimed)
             if not found:
                 continue
             outcomes = np.maximum(outcomes, np.bincount(found.sources, minlength=record_count))
             if kept := reader.selection.keep(found):
-                parts.append(reader.read(kept))
-                kept_count += len(kept)
+                claims.append((reader, kept))
                 is_unclaimed = np.bincount(kept.sources, minlength=record_count) == 0
                 unclaimed = unclaimed.where(is_unclaimed[unclaimed.sources].tolist())
-                if not unclaimed:
-                    break
-        parts = parts or [nothing(self._identity)]
-        parts[0].skipped = int(outcomes.sum()) - kept_count
-        return parts
+        return claims, int(outcomes.sum()) - sum(len(kept) for _, kept in claims)
+
+
+def _read_each(records: Sequence[Record], read: Callable[[int], Any]) -> tuple[Rows, list[Refusal]]:
+    messages: list[Any] = [None] * len(records)
+    readable = []
+    unreadable = []
+    for source in range(len(records)):
+        try:
+            messages[source] = read(source)
+            readable.append(source)
+        except Unreadable as error:
+            unreadable.append(Refusal(source, *error.args))
+    nodes = [messages[source] for source in readable]
+    return Rows(records, messages, nodes, np.array(readable, np.int64)), unreadable

@@ -30,6 +30,7 @@ class Mapping:
     timestamp: str | None = None
     size: str | None = None
     trade_id: str | None = None
+    venue: str | None = None  # for feeds whose trade ids are unique only within an exchange
     time_unit: TimeUnit | None = None
     price_scale: Decimal | None = None
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
@@ -18,6 +19,7 @@ DECODE_ERRORS = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
 
 # What Python's and Windows' writers put into otherwise sound JSON.
 _NEARLY_JSON = re.compile(rb"NaN|Infinity|\\u[dD]|\xef\xbb\xbf")
+_decode_nearly_json = json.JSONDecoder(parse_float=Decimal).decode
 
 
 class Unreadable(Exception):
@@ -76,7 +78,7 @@ class MessageReader:
                 raise Unreadable(Reason.MALFORMED, detail) from None
         # The standard library lets these through, so that they cost only the trade they are in.
         try:
-            return self.adopt(json.loads(value.decode("utf-8-sig"), parse_float=Decimal))
+            return self.adopt(_decode_nearly_json(value.removeprefix(BOM_UTF8).decode()))
         except (ValueError, ArithmeticError, RecursionError):
             raise Unreadable(Reason.MALFORMED, detail) from None
 

@@ -52,9 +52,9 @@ class Path:
         if text in (RECORD_KEY, RECORD_TIME):
             return cls(text, Origin.RECORD_KEY if text == RECORD_KEY else Origin.RECORD_TIME)
         steps = text.split(".")
-        bracketed = re.search(r"\[[0-9*]*\]", text)
-        if bracketed or len(steps) > MAX_PATH_STEPS or not all(map(_STEP.fullmatch, steps)):
-            raise ValueError(f"{show(text)} is not a path such as data.p, 3.0 or $.symbol")
+        misspelt = re.search(r"\[[0-9*]*\]|^@", text)
+        if misspelt or len(steps) > MAX_PATH_STEPS or not all(map(_STEP.fullmatch, steps)):
+            raise ValueError(f"{show(text)} is not a path such as data.p, 3.0, $.symbol or @key")
         if steps[0] == "$":
             return cls(text, Origin.MESSAGE, tuple(steps[1:]))
         return cls(text, Origin.TRADE, tuple(steps))

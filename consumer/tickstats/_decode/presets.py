@@ -15,6 +15,7 @@ _BINANCE = Mapping(instrument="s", amount="p", size="q", timestamp="T")
 _COINBASE = Mapping(
     instrument="product_id", amount="price", size="size", timestamp="time", trade_id="trade_id"
 )
+_CONSOLIDATED = Mapping(amount="p", size="s", timestamp="t", trade_id="i", venue="x")
 
 PRESETS: dict[str, tuple[Mapping, ...]] = {
     OWN_FORMAT: (Mapping(),),
@@ -50,20 +51,10 @@ PRESETS: dict[str, tuple[Mapping, ...]] = {
         ),
     ),
     "polygon": (
-        Mapping(
-            where=_is("ev", "T"),
-            instrument="sym",
-            amount="p",
-            size="s",
-            timestamp="t",
-            trade_id="i",
-        ),
+        replace(_CONSOLIDATED, where=_is("ev", "T"), instrument="sym"),
+        replace(_CONSOLIDATED, where=_is("ev", "XT"), instrument="pair"),
     ),
-    "alpaca": (
-        Mapping(
-            where=_is("T", "t"), instrument="S", amount="p", size="s", timestamp="t", trade_id="i"
-        ),
-    ),
+    "alpaca": (replace(_CONSOLIDATED, where=_is("T", "t"), instrument="S"),),
 }
 
 

@@ -1,6 +1,6 @@
 """Finds a mapping's trades in messages: its `each` and its `where`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -54,22 +54,28 @@ class Filter:
     def __init__(self, condition: Condition) -> None:
         self.path = Path.parse(condition.path)
         self._negated = condition.negated
-        self._wanted = {
-            meaning for text in condition.values for meaning in _meanings(text, condition.path)
-        }
+        meanings = [each for text in condition.values for each in _meanings(text, condition.path)]
+        self._wanted = set(meanings)
+        # To a set, true is 1 and false is 0.
+        self._wanted_exactly = {(type(each) is bool, each) for each in meanings}
+        self._is_confusable = not self._wanted.isdisjoint((0, 1))
 
     def apply(self, rows: Rows) -> Rows:
         column = rows.column(self.path)
+        test = self._is_or_holds_wanted if self._is_confusable else self._wanted.__contains__
         try:
-            found = list(map(self._wanted.__contains__, column))
-        except TypeError:
+            found = list(map(test, column))
+        except TypeError:  # an array or an object
             found = list(map(self._is_or_holds_wanted, column))
         return rows.where([not hit for hit in found] if self._negated else found)
 
     def _is_or_holds_wanted(self, value: object) -> bool:
         """Feeds list a trade's conditions in an array, so any one of its items may match."""
         items = value if isinstance(value, list) else [value]
-        return any(not isinstance(item, list | dict) and item in self._wanted for item in items)
+        return any(
+            isinstance(item, Hashable) and (type(item) is bool, item) in self._wanted_exactly
+            for item in items
+        )
 
 
 def _meanings(text: str, path: str) -> Iterator[object]:

@@ -30,6 +30,10 @@ _LOCAL_TIME_LAYOUTS = frozenset(
 )
 
 
+class Nanoseconds(int):
+    """An epoch time whose schema states its unit, so that neither flag nor magnitude applies."""
+
+
 def read_time_ns(value: object, unit: TimeUnit | None = None) -> int:
     """Without a unit, that of an epoch number is told by its magnitude."""
     time_ns = _unbounded_ns(value, unit)
@@ -69,6 +73,8 @@ def _unbounded_ns(value: object, unit: TimeUnit | None) -> int:
         # By way of its digits: the double nearest to 1478192204.123 lies just below it.
         if (number := Decimal(str(value))).is_finite():
             return _decimal_ns(number, unit)
+    elif isinstance(value, Nanoseconds):
+        return int(value)
     elif isinstance(value, datetime):
         if value.tzinfo is None:
             raise BadField(f"{value} is a local time with no offset")

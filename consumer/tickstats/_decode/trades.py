@@ -31,6 +31,7 @@ class TradeReader:
         self._identity = identity
         paths = {name: mapping.fields.get(name, name) for name in FIELD_NAMES}
         self._paths = {name: Path.parse(text) for name, text in paths.items()}
+        self._venue = Path.parse(mapping.venue) if mapping.venue else None
         self._labels = {
             name: name if text == name else f"{name} ({text})" for name, text in paths.items()
         }
@@ -39,6 +40,7 @@ class TradeReader:
 
     def routes(self) -> list[Route]:
         paths = [*self._paths.values(), *([_PRICE] if self._mapping.amount is None else [])]
+        paths += [self._venue] if self._venue else []
         time_route = (*self.selection.route_to(self._paths["timestamp"]), Marker.DIGITS)
         return [*self.selection.routes(), *map(self.selection.route_to, paths), time_route]
 
@@ -59,8 +61,7 @@ class TradeReader:
         if self._identity == "timestamp":
             identities = by_time(instruments, times_ns)
         elif self._identity == "trade_id":
-            ids = check.trade_ids(self._column("trade_id", trades, check), labels["trade_id"])
-            identities = by_trade_id(instruments, ids)
+            identities = by_trade_id(instruments, self._trade_ids(trades, check))
         ticks = Ticks(instruments, amounts, times_ns // NS_PER_MS, sizes)
         if not check.faults:
             return Decoded(ticks, trades.sources, identities=identities)
@@ -102,6 +103,16 @@ class TradeReader:
             elif price is not None:
                 check.faults.setdefault(row, ambiguous)
         return amounts, "amount"
+
+    def _trade_ids(self, trades: Rows, check: ColumnChecker) -> list[Any]:
+        ids = check.trade_ids(self._column("trade_id", trades, check), self._labels["trade_id"])
+        if self._venue is None:
+            return ids
+        venues = check.trade_ids(trades.column(self._venue), f"exchange ({self._venue.text})")
+        return [
+            trade_id if venue is None or trade_id in (None, "") else f"{venue}:{trade_id}"
+            for venue, trade_id in zip(venues, ids, strict=True)
+        ]
 
     def _refusals(self, trades: Rows, faults: dict[int, tuple[Reason, str]]) -> list[Refusal]:
         sources, nodes = trades.sources.tolist(), trades.nodes

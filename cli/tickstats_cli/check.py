@@ -1,0 +1,163 @@
+"""`tickstats check`: how would the service read these messages?"""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from statistics import median
+from typing import BinaryIO
+
+import click
+
+from tickstats._check import samples
+from tickstats._check.trial import Finding, Outcome, best_preset, try_format
+from tickstats._decode.format import Format
+from tickstats._decode.mapping import RECORD_KEY, RECORD_TIME
+from tickstats._decode.protocol import Reason
+from tickstats._errors import TickstatsError
+from tickstats._kafka.settings import KafkaSettings
+from tickstats._units import format_duration
+from tickstats_cli.kafka_options import kafka_options, topic_name
+from tickstats_cli.mapping_options import topic_format_options
+
+_SHOWN_OF_EACH_KIND = 10
+_EXCERPT_BYTES = 200
+_NOTABLE_DELAY_MS = 60_000
+_NOTABLE_LEAD_MS = 2_000
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"), required=False)
+@kafka_options
+@click.option(
+    "--topic",
+    type=topic_name,
+    multiple=True,
+    default=["ticks"],
+    show_default=True,
+    metavar="NAME",
+    help="The topic to sample. Repeatable.",
+)
+@topic_format_options
+@click.option(
+    "--messages",
+    type=click.IntRange(1, 100_000),
+    default=1_000,
+    show_default=True,
+    help="How many to try: a topic's latest, or a file's first.",
+)
+@click.option("--all", "show_all", is_flag=True, help="List every outcome, not ten of each kind.")
+def check(
+    file: BinaryIO | None,
+    kafka: KafkaSettings | None,
+    topic: tuple[str, ...],
+    format: Format,
+    messages: int,
+    show_all: bool,
+) -> None:
+    """Show how a topic's latest messages decode, or why not.
+
+    With FILE (- for standard input), try its JSON messages instead, one on each line.
+    The exit status is 1 when none gives a tick.
+    """
+    if file is not None and kafka is None:
+        # A file has no record keys. A stand-in lets the rest of such a mapping be tried.
+        key = b"(key)" if RECORD_KEY in format.flags.fields.values() else None
+        sampled = samples.from_file(file, messages, key)
+    elif kafka is not None and file is None:
+        sampled = samples.from_topics(kafka, topic, messages)
+    else:
+        raise click.UsageError("Give either a FILE of messages or --brokers HOST:PORT.")
+    if not sampled:
+        raise TickstatsError(f"there are no messages in {'the file' if file else ', '.join(topic)}")
+
+    findings = try_format(format, sampled)
+    for line in _listing(findings, show_all):
+        click.echo(line)
+    click.echo(f"\n{_summary(findings, len(sampled))}")
+    if file is not None and len(sampled) == messages:
+        click.echo("That is as many as --messages allows; the file may hold more.")
+    if not any(finding.tick for finding in findings):
+        raise TickstatsError(f"no message gave a tick. {_advice(format, sampled, findings)}")
+    if kafka is not None and (note := _note_on_times(findings)):
+        click.echo(note)
+
+
+def _listing(findings: list[Finding], show_all: bool) -> Iterator[str]:
+    left = Counter((finding.outcome, finding.reason) for finding in findings)
+    shown = []
+    for finding in findings:
+        left[finding.outcome, finding.reason] -= 1
+        if show_all or left[finding.outcome, finding.reason] < _SHOWN_OF_EACH_KIND:
+            shown.append(finding)
+    width = max(len(finding.sample.place) for finding in shown)
+    for finding in shown:
+        line = f"{finding.sample.place:{width}}  {finding.outcome:9}  {_describe(finding)}"
+        yield _printable(line)
+    if len(shown) < len(findings):
+        yield f"({len(findings) - len(shown):,} earlier outcomes are not shown; --all lists them)"
+
+
+def _describe(finding: Finding) -> str:
+    if tick := finding.tick:
+        when = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=tick.timestamp)
+        size = "no size" if tick.size is None else f"size {tick.size!r}"
+        parts = [when.isoformat(timespec="milliseconds"), tick.instrument, repr(tick.amount), size]
+        return "  ".join([*parts, finding.detail]).rstrip()
+    value = finding.sample.record.value()
+    excerpt = "(null)" if value is None else value[:_EXCERPT_BYTES].decode(errors="replace")
+    excerpt = " ".join(excerpt.split()) + "..." * (len(value or b"") > _EXCERPT_BYTES)
+    return (
+        f"{finding.detail} [{finding.reason}] in {excerpt}"
+        if finding.reason
+        else finding.detail or excerpt
+    )
+
+
+def _printable(text: str) -> str:
+    """Messages are other people's text, and must not steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def _summary(findings: list[Finding], message_count: int) -> str:
+    counts = Counter(finding.outcome for finding in findings)
+    instruments = {finding.tick.instrument for finding in findings if finding.tick}
+    reasons = Counter(finding.reason for finding in findings if finding.reason)
+    parts = [f"{_some(counts[Outcome.TICK], 'tick')} of {_some(len(instruments), 'instrument')}"]
+    if counts[Outcome.DUPLICATE]:
+        parts.append(_some(counts[Outcome.DUPLICATE], "duplicate"))
+    parts += [f"{counts[Outcome.SKIPPED]:,} skipped", f"{counts[Outcome.REFUSED]:,} refused"]
+    by_reason = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
+    summary = f"{_some(message_count, 'message')}: {', '.join(parts)}"
+    return f"{summary} ({by_reason})" if reasons else summary
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _advice(format: Format, sampled: list[samples.Sample], findings: list[Finding]) -> str:
+    if any(finding.reason is Reason.REGISTRY_FRAMING for finding in findings):
+        if format.registry:
+            return "Is that the registry that the producers use?"
+        return "They look like Schema Registry messages: add --schema-registry URL."
+    if best := best_preset(format, sampled):
+        alone = " with no other mapping flag" if format.flags != Format().flags else ""
+        return f"Try --format {best[0]}{alone}, which finds {_some(best[1], 'tick')}."
+    return "No --format fits either: say where the fields are with --field NAME=PATH and --each."
+
+
+def _note_on_times(findings: list[Finding]) -> str | None:
+    """Ticks that decode still leave a window empty if their times are not the present."""
+    delays_ms = [
+        record_ms - finding.tick.timestamp
+        for finding in findings
+        if finding.tick and (record_ms := finding.sample.record.timestamp()[1]) >= 0
+    ]
+    delay_ms = median(delays_ms or [0])
+    if -_NOTABLE_LEAD_MS <= delay_ms <= _NOTABLE_DELAY_MS:
+        return None
+    return (
+        f"The ticks' times are about {format_duration(round(abs(delay_ms) / 1_000) * 1_000)}"
+        f" {'behind' if delay_ms > 0 else 'ahead of'} their records', so they may never count."
+        f" To go by the records' times, add --field timestamp={RECORD_TIME}."
+    )

@@ -1,0 +1,1 @@
+"""Trying a format on a few real messages."""

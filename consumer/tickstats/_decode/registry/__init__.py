@@ -1,0 +1,1 @@
+"""Schema Registry topics. `loading`, and what only it imports, need the optional packages."""

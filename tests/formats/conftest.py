@@ -1,0 +1,9 @@
+import pytest
+
+from tests.support.registry import SmallRegistry
+
+
+@pytest.fixture
+def registry():
+    with SmallRegistry() as small:
+        yield small

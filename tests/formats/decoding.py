@@ -1,0 +1,59 @@
+"""Runs decoders as the service does, configured by real flags."""
+
+import json
+import shlex
+
+import click
+
+from tests.support.waiting import wait_until
+from tickstats._decode.records import LooseRecord
+from tickstats_cli.mapping_options import topic_format_options
+
+T = 1_700_000_000_123
+T_TEXT = "2023-11-14T22:13:20.123"
+
+
+@click.command()
+@topic_format_options
+def _returns_format(format):
+    return format
+
+
+def format_for(flags=""):
+    return _returns_format.main(shlex.split(flags), standalone_mode=False)
+
+
+def record(message):
+    if isinstance(message, LooseRecord):
+        return message
+    return LooseRecord(message if isinstance(message, bytes | None) else encode(message))
+
+
+def encode(message):
+    return json.dumps(message).encode()
+
+
+def offer(decoder, messages):
+    records = [record(message) for message in messages]
+    return decoder.decode(records, [each.value() for each in records])
+
+
+def decode(messages, flags=""):
+    """Offers the messages until none is held back."""
+    decoder = format_for(flags).decoder()
+    return wait_until(lambda: (done := offer(decoder, messages)).held_from is None and done)
+
+
+def rows(decoded):
+    """(instrument, amount, timestamp, size) for each tick."""
+    ticks = decoded.ticks
+    columns = (ticks.amounts, ticks.timestamps_ms, ticks.sizes)
+    return list(zip(ticks.instruments, *(column.tolist() for column in columns), strict=True))
+
+
+def sources(decoded):
+    return list(range(len(decoded.ticks))) if decoded.sources is None else decoded.sources.tolist()
+
+
+def tick(**changes):
+    return {"instrument": "IBM.N", "amount": 12.3, "timestamp": T, **changes}
