@@ -31,6 +31,7 @@ def spelt(field, text):
         (tick(amount=0), ("IBM.N", 0, T, 0)),
         (tick(amount="-37.63"), ("IBM.N", -37.63, T, 0)),
         (tick(amount="+.5"), ("IBM.N", 0.5, T, 0)),
+        (tick(amount="1e-0000001"), ("IBM.N", 0.1, T, 0)),
         (tick(amount=-1e100), ("IBM.N", -1e100, T, 0)),
         (tick(amount=10**30), ("IBM.N", 1e30, T, 0)),
         (tick(timestamp=f"{T_TEXT}Z"), USUAL),

@@ -54,6 +54,7 @@ def test_a_stated_unit_wins_over_magnitude():
         *("2023-11-14T24:00:00Z", "2023-11-14T22:13:20.Z", "2023-11-14T22:13:20+24:00"),
         *("2623-11-14T22:13:20Z", f"{GOOD_TEXT}\n", f"{GOOD_TEXT}\n{GOOD_TEXT}", "1e999999"),
         *("2023-11-14T22:13:20+01:00Z", "\u0661\u0667", "9" * 5_000, "1_700", " 17"),
+        *("1e" + "9" * 20, "1700000000.1234567890.1", "."),
         *(float("nan"), True, 10**11 - 1, 2**63, datetime(2023, 1, 1)),
     ],
     ids=lambda value: ascii(value)[:45],
@@ -61,7 +62,7 @@ def test_a_stated_unit_wins_over_magnitude():
 def test_refused_alone_and_in_a_column(value):
     with pytest.raises(BadField):
         read_time_ns(value)
-    for neighbour in (GOOD_TEXT, "1700000000", 1_700_000_000):
+    for neighbour in (GOOD_TEXT, "1700000000", "1700000000.5", 1_700_000_000):
         assert read_uniform_times_ns([neighbour, value], None) is None
         assert read_uniform_times_ns([value, neighbour], None) is None
 

@@ -51,8 +51,6 @@ class MappedDecoder:
         # A message has one outcome for each trade in it, and one if there is none.
         outcomes = np.bincount(unclaimed.sources, minlength=record_count)
         for reader in self._readers:
-            if not unclaimed:
-                break
             found = reader.selection.find(unclaimed)
             if not found:
                 continue
@@ -60,6 +58,8 @@ class MappedDecoder:
             if kept := reader.selection.keep(found):
                 claims.append((reader, kept))
                 is_unclaimed = np.bincount(kept.sources, minlength=record_count) == 0
+                if not is_unclaimed.any():
+                    break
                 unclaimed = unclaimed.where(is_unclaimed[unclaimed.sources].tolist())
         return claims, int(outcomes.sum()) - sum(len(kept) for _, kept in claims)
 

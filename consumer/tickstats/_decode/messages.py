@@ -50,7 +50,9 @@ class MessageReader:
     """Reads the parts of a message that the routes lead to."""
 
     def __init__(self, routes: Sequence[Route]) -> None:
-        self._object_type = message_type(routes, from_json=False)
+        # `convert` compiles a bare union on every call, but a struct only once.
+        holds = [("message", message_type(routes, from_json=False))]
+        self._holder_type: Any = msgspec.defstruct("Holder", holds, array_like=True)
         json_type = message_type(routes, from_json=True)
         self._decode = msgspec.json.Decoder(json_type, float_hook=str).decode
 
@@ -85,7 +87,7 @@ class MessageReader:
     def adopt(self, message: object) -> Any:
         """The same for a message that is already dicts and lists."""
         try:
-            return msgspec.convert(message, self._object_type)
+            return msgspec.convert([message], self._holder_type).message
         except DECODE_ERRORS as error:
             detail = f"not shaped as the mapping says: {str(error).partition(' - at ')[0][:100]}"
             raise Unreadable(Reason.MALFORMED, detail) from None

@@ -1,8 +1,10 @@
 """Timestamps in all their spellings, as epoch nanoseconds: one at a time, or a column at once."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
-from decimal import ROUND_FLOOR, Context, Decimal
+from decimal import ROUND_FLOOR, Context, Decimal, InvalidOperation
 from typing import Any, Literal
 
 import numpy as np
@@ -50,12 +52,8 @@ def read_uniform_times_ns(column: list[Any], unit: TimeUnit | None) -> Ints | No
     try:
         if kinds == {int}:
             return _uniform_epochs(np.array(column, np.int64), unit)
-        if kinds != {str}:
-            return None
-        if not column[0].isdigit():
-            return _uniform_rfc_3339(column)
-        if "".join(column).encode("ascii").isdigit():
-            return _uniform_epochs(np.array(list(map(int, column)), np.int64), unit)
+        if kinds == {str}:
+            return _uniform_rfc_3339(column) if ":" in column[0] else _uniform_digits(column, unit)
     except (ValueError, OverflowError):
         pass
     return None
@@ -68,7 +66,8 @@ def _unbounded_ns(value: object, unit: TimeUnit | None) -> int:
         if parts := _RFC_3339.fullmatch(value):
             return _rfc_3339_ns(parts)
         if DECIMAL_TEXT.fullmatch(value):
-            return _decimal_ns(Decimal(value), unit)
+            with suppress(InvalidOperation):  # an exponent of twenty digits
+                return _decimal_ns(Decimal(value), unit)
     elif isinstance(value, float | Decimal):
         # By way of its digits: the double nearest to 1478192204.123 lies just below it.
         if (number := Decimal(str(value))).is_finite():
@@ -119,12 +118,26 @@ def _offset_s(zone: str) -> int:
     return -seconds if zone[0] == "-" else seconds
 
 
-def _uniform_epochs(epochs: Ints, unit: TimeUnit | None) -> Ints | None:
+def _uniform_digits(column: list[str], unit: TimeUnit | None) -> Ints | None:
+    if _are_digits(column):
+        return _uniform_epochs(np.array(list(map(int, column)), np.int64), unit)
+    wholes, _, fractions = zip(*[text.partition(".") for text in column], strict=True)
+    if not _are_digits(wholes + fractions):
+        return None
+    billionths = np.array([int(digits[:9].ljust(9, "0")) for digits in fractions], np.int64)
+    return _uniform_epochs(np.array(list(map(int, wholes)), np.int64), unit, billionths)
+
+
+def _are_digits(texts: Sequence[str]) -> bool:
+    return "".join(texts).encode("ascii").isdigit()
+
+
+def _uniform_epochs(epochs: Ints, unit: TimeUnit | None, billionths: Ints | int = 0) -> Ints | None:
     lowest, highest = int(epochs.min()), int(epochs.max())
     factor = _ns_per(unit, highest)
-    if lowest < 0 or _ns_per(unit, lowest) != factor or highest * factor > MAX_NS:
+    if lowest < 0 or _ns_per(unit, lowest) != factor or (highest + 1) * factor > MAX_NS:
         return None
-    return epochs * factor
+    return epochs * factor + billionths * factor // 10**9
 
 
 def _uniform_rfc_3339(column: list[str]) -> Ints | None:

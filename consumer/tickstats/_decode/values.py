@@ -10,7 +10,7 @@ from tickstats._ticks import MAX_INSTRUMENT_CHARS, MAX_MAGNITUDE
 MAX_TRADE_ID_CHARS = 256
 MAX_SHOWN_CHARS = 40
 
-DECIMAL_TEXT = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,6})?")
+DECIMAL_TEXT = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 # A few bytes in base64. With neither padding nor a capital it is more likely to be a word.
 _BASE64 = re.compile(r"(?=.{4,48}$)(?=.*[A-Z=])(?:[\w+/]{4})*(?:[\w+/]{2}==|[\w+/]{3}=)?", re.ASCII)
 _BINARY_DECIMAL_ADVICE = (
