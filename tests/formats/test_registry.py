@@ -122,6 +122,16 @@ def test_an_outage_holds_back_only_from_the_first_unknown_schema(registry, statu
     assert wait_until(lambda: rows(offer(decoder, [new, known]))) == [X, X]
 
 
+def test_nowhere_to_compile_a_schema_is_an_outage_too(registry, monkeypatch, tmp_path):
+    frame = registry.add(schemas.PROTO_TEXT, "PROTOBUF")
+    message = frame + schemas.AS_TRADE + proto_trade().SerializeToString()
+    decoder = format_for(reading(registry)).decoder()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+    assert held_because(decoder, [message], "cannot be compiled here").held_from == 0
+    (tmp_path / "missing").mkdir()
+    assert wait_until(lambda: rows(offer(decoder, [message]))) == [X]
+
+
 def test_decoding_goes_on_while_the_registry_hangs(registry):
     message = registry.add(AVRO_TRADE) + avro()
     registry.answering.clear()

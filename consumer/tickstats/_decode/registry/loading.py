@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
+from subprocess import TimeoutExpired
 from typing import Any, cast
 from uuid import UUID
 
@@ -48,6 +49,8 @@ class Loader:
             return Awaited(f"{registry} {error}, and schema {name} is needed")
         except _NotFound:
             return Unusable(f"{registry} does not have schema {name}, or one that it refers to")
+        except (OSError, TimeoutExpired) as error:  # our machine's fault, so no tick may be lost
+            return Awaited(f"schema {name} cannot be compiled here: {type(error).__name__}")
         except Exception as error:  # the schema parsers document no narrower set
             return Unusable(f"schema {name} cannot be used: {str(error)[:150]!r}")
 
