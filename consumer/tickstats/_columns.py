@@ -1,0 +1,129 @@
+"""Checks what callers of the library pass as ticks, and makes columns of it."""
+
+import math
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any, SupportsFloat, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tickstats._ticks import MAX_INSTRUMENT_CHARS, MAX_MAGNITUDE, Floats, Ints, Ticks
+
+Number = float | Decimal | str
+T = TypeVar("T")
+
+# Doubles hold every millisecond up to here. Further out a tick is in no window anyway.
+_FARTHEST_MS = 2**53
+
+
+def check_instrument(instrument: object) -> str:
+    if not isinstance(instrument, str) or not 0 < len(instrument) <= MAX_INSTRUMENT_CHARS:
+        raise ValueError(
+            f"instrument must be text of 1 to {MAX_INSTRUMENT_CHARS} characters, "
+            f"not {instrument!r:.40}"
+        )
+    return str(instrument)
+
+
+def check_amount(amount: object) -> float:
+    number = _as_float(amount)
+    if not abs(number) <= MAX_MAGNITUDE:
+        raise ValueError(f"amount must be a number from -1e100 to 1e100, not {amount!r:.40}")
+    return number
+
+
+def check_size(size: object) -> float:
+    number = 0.0 if size is None else _as_float(size)
+    if not 0 <= number <= MAX_MAGNITUDE:
+        raise ValueError(f"size must be a number from 0 to 1e100, not {size!r:.40}")
+    return number
+
+
+def check_timestamp(timestamp_ms: object) -> int:
+    number = _as_float(timestamp_ms)
+    if not math.isfinite(number):
+        raise ValueError(f"timestamp must be epoch milliseconds, not {timestamp_ms!r:.40}")
+    return max(-_FARTHEST_MS, min(math.floor(number), _FARTHEST_MS))
+
+
+def checked_ticks(
+    instruments: Sequence[str] | ArrayLike,
+    amounts: Sequence[Number] | ArrayLike,
+    timestamps_ms: ArrayLike,
+    sizes: Sequence[Number | None] | ArrayLike | None,
+) -> Ticks:
+    names = _instruments(instruments)
+    ticks = Ticks(
+        names,
+        _floats(amounts, -MAX_MAGNITUDE, check_amount),
+        _timestamps(timestamps_ms),
+        np.zeros(len(names)) if sizes is None else _floats(sizes, 0, check_size),
+    )
+    lengths = [len(names), len(ticks.amounts), len(ticks.timestamps_ms), len(ticks.sizes)]
+    if len(set(lengths)) > 1:
+        given = ", ".join(map(str, lengths[: 3 if sizes is None else 4]))
+        raise ValueError(f"the columns must have one length, but have {given}")
+    return ticks
+
+
+def _as_float(value: object) -> float:
+    """NaN for what is no number."""
+    if isinstance(value, bool | np.bool_) or not isinstance(value, str | SupportsFloat):
+        return math.nan
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def _each(column: Any, check: Callable[[object], T]) -> list[T]:
+    """The slow way, which converts odd types and finds the position of a bad value."""
+    checked: list[T] = []
+    for value in column:
+        try:
+            checked.append(check(value))
+        except ValueError as error:
+            raise ValueError(f"tick {len(checked)}: {error}") from None
+    return checked
+
+
+def _instruments(column: Any) -> list[str]:
+    if isinstance(column, str):
+        raise ValueError("instruments must be a sequence with a name for each tick, not one name")
+    names: list[Any] = column.tolist() if isinstance(column, np.ndarray) else list(column)
+    if set(map(type, names)) == {str}:
+        lengths = set(map(len, names))
+        if min(lengths) > 0 and max(lengths) <= MAX_INSTRUMENT_CHARS:
+            return names
+    return _each(names, check_instrument)
+
+
+def _numeric(column: Any) -> NDArray[Any] | None:
+    # NumPy would read True among numbers as 1.
+    if isinstance(column, list | tuple) and not set(map(type, column)) <= {int, float}:
+        return None
+    array = np.asarray(column)
+    return array if array.ndim == 1 and array.dtype.kind in "iufM" else None
+
+
+def _floats(column: Any, lowest: float, check: Callable[[object], float]) -> Floats:
+    array = _numeric(column)
+    if array is not None and array.dtype.kind != "M":
+        floats = array.astype(np.float64, copy=False)
+        if ((floats >= lowest) & (floats <= MAX_MAGNITUDE)).all():
+            return floats
+    return np.array(_each(column, check), np.float64)
+
+
+def _timestamps(column: Any) -> Ints:
+    array = _numeric(column)
+    if array is not None and array.dtype.kind == "M":
+        if not np.isnat(array).any():
+            return array.astype("datetime64[ms]").astype(np.int64)
+        raise ValueError(f"tick {np.isnat(array).argmax()}: timestamp must be a time, not NaT")
+    if array is not None and np.isfinite(array).all():
+        floats = np.floor(array.astype(np.float64))
+        whole: Ints = floats.clip(-_FARTHEST_MS, _FARTHEST_MS).astype(np.int64)
+        return whole
+    return np.array(_each(column, check_timestamp), np.int64)

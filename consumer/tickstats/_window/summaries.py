@@ -1,0 +1,146 @@
+"""Summaries of ticks, and the one merge that serves ticks, seconds, partitions and shards.
+
+Many summaries are one float64 array, with a row for each quantity and a column for each summary:
+
+    COUNT SCALED RESIDUAL MIN MAX                   the totals; an array may end here
+    REFERENCE DEVIATION SQUARES                     sums of (price - reference) and of its square
+    FIRST_MS OPEN  LAST_MS LAST  VOLUME NOTIONAL
+
+A tick is a summary of one. Summaries are only ever combined, never subtracted, so a tick that has
+left the window leaves no rounding error behind.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tickstats._ticks import Floats, Ints
+
+COUNT, SCALED, RESIDUAL, MIN, MAX = range(5)
+REFERENCE, DEVIATION, SQUARES, FIRST_MS, OPEN, LAST_MS, LAST, VOLUME, NOTIONAL = range(5, 14)
+TOTALS_HEIGHT = 5
+FULL_HEIGHT = 14
+
+# A sum is SCALED / SCALE + RESIDUAL. SCALED adds whole numbers, which doubles do without error, so
+# prices of up to four decimals add up as they would on paper.
+SCALE = 10_000
+
+_NOTHING = np.zeros((FULL_HEIGHT, 1))
+_NOTHING[[MIN, FIRST_MS]] = np.inf
+_NOTHING[[MAX, LAST_MS]] = -np.inf
+
+
+def empty(count: int, height: int = FULL_HEIGHT) -> Floats:
+    return _NOTHING[:height].repeat(count, axis=1)
+
+
+def split_decimal(prices: Floats) -> tuple[Floats, Floats]:
+    scaled = np.rint(prices * SCALE)
+    return scaled, prices - scaled / SCALE
+
+
+def of_ticks(
+    prices: Floats, timestamps_ms: Ints, sizes: Floats, height: int = FULL_HEIGHT
+) -> Floats:
+    summaries = np.empty((height, len(prices)))
+    summaries[COUNT] = 1
+    summaries[SCALED], summaries[RESIDUAL] = split_decimal(prices)
+    summaries[MIN] = summaries[MAX] = prices
+    if height == FULL_HEIGHT:
+        summaries[REFERENCE] = summaries[OPEN] = summaries[LAST] = prices
+        summaries[DEVIATION] = summaries[SQUARES] = 0
+        summaries[FIRST_MS] = summaries[LAST_MS] = timestamps_ms
+        summaries[VOLUME] = sizes
+        summaries[NOTIONAL] = prices * sizes
+    return summaries
+
+
+def total(summaries: Floats) -> Floats:
+    """Reduces the totals along the last axis."""
+    totals = np.empty((TOTALS_HEIGHT, *summaries.shape[1:-1]))
+    totals[:MIN] = np.add.reduce(summaries[:MIN], axis=-1)
+    totals[MIN] = np.minimum.reduce(summaries[MIN], axis=-1, initial=np.inf)
+    totals[MAX] = np.maximum.reduce(summaries[MAX], axis=-1, initial=-np.inf)
+    return totals
+
+
+# Each part merges some quantities of `incoming[:, i]` into `into[:, targets[i]]`.
+Part = Callable[[Floats, Ints, Floats], None]
+
+
+def _add(into: Floats, targets: Ints, addends: Floats) -> None:
+    # Adding up the newcomers first keeps the rounding error from growing with the tick rate.
+    before = into.take(targets)
+    into[targets] = 0
+    np.add.at(into, targets, addends)
+    into[targets] = before + into.take(targets)
+
+
+def _counts(into: Floats, targets: Ints, incoming: Floats) -> None:
+    np.add.at(into[COUNT], targets, incoming[COUNT])
+
+
+def sums(into: Floats, targets: Ints, incoming: Floats) -> None:
+    _add(into[SCALED], targets, incoming[SCALED])
+    _add(into[RESIDUAL], targets, incoming[RESIDUAL])
+
+
+def extremes(into: Floats, targets: Ints, incoming: Floats) -> None:
+    np.minimum.at(into[MIN], targets, incoming[MIN])
+    np.maximum.at(into[MAX], targets, incoming[MAX])
+
+
+def deviations(into: Floats, targets: Ints, incoming: Floats) -> None:
+    # The reference is one of the prices: equal prices give exactly 0, and large ones lose nothing.
+    (fresh,) = (into[COUNT].take(targets) == 0).nonzero()
+    into[REFERENCE][targets.take(fresh)] = incoming[REFERENCE].take(fresh)
+    shift = incoming[REFERENCE] - into[REFERENCE].take(targets)
+    shifted = incoming[DEVIATION] + incoming[COUNT] * shift
+    np.add.at(into[DEVIATION], targets, shifted)
+    np.add.at(into[SQUARES], targets, incoming[SQUARES] + shift * (incoming[DEVIATION] + shifted))
+
+
+def opens(into: Floats, targets: Ints, incoming: Floats) -> None:
+    (earlier,) = (incoming[FIRST_MS] < into[FIRST_MS].take(targets)).nonzero()
+    if len(earlier):
+        times, places = incoming[FIRST_MS].take(earlier), targets.take(earlier)
+        np.minimum.at(into[FIRST_MS], places, times)
+        # Of several values put in one place the last stays, so they go in backwards.
+        winners = earlier[times == into[FIRST_MS].take(places)][::-1]
+        into[OPEN].put(targets[winners], incoming[OPEN][winners])
+
+
+def lasts(into: Floats, targets: Ints, incoming: Floats) -> None:
+    np.maximum.at(into[LAST_MS], targets, incoming[LAST_MS])
+    (winners,) = (incoming[LAST_MS] == into[LAST_MS].take(targets)).nonzero()
+    into[LAST].put(targets.take(winners), incoming[LAST].take(winners))
+
+
+def volumes(into: Floats, targets: Ints, incoming: Floats) -> None:
+    np.add.at(into[VOLUME], targets, incoming[VOLUME])
+    np.add.at(into[NOTIONAL], targets, incoming[NOTIONAL])
+
+
+TOTALS: Sequence[Part] = (sums, extremes)
+EVERYTHING: Sequence[Part] = (*TOTALS, deviations, opens, lasts, volumes)
+
+
+def merge(
+    into: Floats, targets: Ints, incoming: Floats, parts: Sequence[Part] | None = None
+) -> None:
+    """Merges the counts, and the given parts or else all that `into` has room for.
+
+    Of equal timestamps the earliest to be merged opens and the latest closes, so callers merge in
+    the order of partition and arrival. No incoming summary may be empty.
+    """
+    if parts is None:
+        parts = EVERYTHING if len(into) == FULL_HEIGHT else TOTALS
+    for part in parts:
+        part(into, targets, incoming)
+    _counts(into, targets, incoming)  # Last, as the deviations must see the counts of before.
+
+
+def merge_filled(into: Floats, targets: Ints, incoming: Floats) -> None:
+    """Merges those of `incoming` that are not empty."""
+    (filled,) = incoming[COUNT].nonzero()
+    merge(into, targets.take(filled), incoming.take(filled, axis=1))
