@@ -1,0 +1,126 @@
+"""Finds where each partition's replay starts, and whether records before that are missing.
+
+The log's look-up goes by the records' times, which producers may have set to anything, so its
+answer is checked against the ticks that lie before it:
+
+    first                                               at_time          end
+      |.........[ probe ]........[ probe ]...[ probe ][ probe ]|..........|
+                 4 lengths back   2 back      1 back    0 back
+"""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tickstats._decode.protocol import Decoder, Record
+from tickstats._service.log import Bounds, LogError, Lookup, Partition
+from tickstats._service.settings import Settings
+from tickstats._ticks import Ints
+
+# Covers skew between the clocks that stamp records and those that stamp ticks.
+SLACK_MS = 10_000
+_PROBE_RECORDS = 128
+# How far back to look while probes neither find a live tick nor vouch for the records' times.
+_DOUBT_RECORDS = 16_384
+_SCHEMA_WAIT_S = 2.0
+
+
+class Start(NamedTuple):
+    offset: int
+    first_offset: int
+    # Records that were removed from the log may have held ticks up to this timestamp.
+    missing_until_ms: int | None
+
+
+class _Times(NamedTuple):
+    ticks_ms: Ints
+    records_ms: Ints  # of each tick's record
+
+
+@dataclass(slots=True)
+class _Search:
+    bounds: Bounds
+    start: int
+    distance: int = 0  # from the look-up's answer back to the end of the next probe
+    reach: int = _DOUBT_RECORDS
+    found_live: bool = False  # in the previous probe
+    done: bool = False
+
+    def next_probe(self) -> range:
+        first = self.bounds.first
+        start = max(first, self.bounds.at_time - self.distance - _PROBE_RECORDS)
+        return range(start, min(start + _PROBE_RECORDS, self.bounds.at_time))
+
+    def learn(self, probe: range, times: _Times, oldest_ms: int, newest_ms: int) -> None:
+        live = bool(((times.ticks_ms >= oldest_ms) & (times.ticks_ms <= newest_ms)).any())
+        trusted = len(times.ticks_ms) > 0 and (times.records_ms >= times.ticks_ms - SLACK_MS).all()
+        if live or self.found_live:
+            self.start = probe.start
+        if live:
+            self.reach = max(self.reach, 4 * self.distance)
+        self.found_live = live
+        self.distance = max(_PROBE_RECORDS, 2 * self.distance)
+        self.done = (
+            probe.start == self.bounds.first
+            or self.distance > self.reach
+            or (bool(trusted) and not live and self.start == self.bounds.at_time)
+        )
+
+
+def find_starts(
+    lookup: Lookup,
+    decoder: Decoder,
+    partitions: Collection[Partition],
+    settings: Settings,
+    now_ms: int,
+) -> dict[Partition, Start]:
+    oldest_ms = settings.oldest_kept_ms(now_ms)
+    newest_ms = now_ms + settings.span.max_skew_ms
+    bounds = lookup.bounds(partitions, max(0, oldest_ms - SLACK_MS - settings.span.max_skew_ms))
+    searches = {p: _Search(b, b.at_time, done=b.at_time <= b.first) for p, b in bounds.items()}
+    while probes := {p: search.next_probe() for p, search in searches.items() if not search.done}:
+        for partition, records in lookup.read(probes).items():
+            # Ticks go on arriving while we search, so the newest that may count is further ahead.
+            times = _times_of(records, decoder)
+            searches[partition].learn(probes[partition], times, oldest_ms, newest_ms + SLACK_MS)
+
+    at_cut = {
+        partition: range(search.start, min(search.start + _PROBE_RECORDS, search.bounds.end))
+        for partition, search in searches.items()
+        if search.start == search.bounds.first > 0
+    }
+    survivors = lookup.read({partition: probe for partition, probe in at_cut.items() if probe})
+    missing_until_ms = {
+        partition: _cut_time_ms(survivors.get(partition, []), decoder, newest_ms)
+        for partition in at_cut
+    }
+    return {
+        partition: Start(search.start, search.bounds.first, missing_until_ms.get(partition))
+        for partition, search in searches.items()
+    }
+
+
+def _cut_time_ms(survivors: Sequence[Record], decoder: Decoder, newest_ms: int) -> int:
+    """What was removed is no newer than the first record left. With none left, it may be new."""
+    times = _times_of(survivors, decoder)
+    if not len(times.ticks_ms):
+        return newest_ms
+    return min(int(max(times.ticks_ms[0], times.records_ms[0])) + SLACK_MS, newest_ms)
+
+
+def _times_of(records: Sequence[Record], decoder: Decoder) -> _Times:
+    if not records:
+        return _Times(np.empty(0, np.int64), np.empty(0, np.int64))
+    values = [record.value() for record in records]
+    deadline = time.monotonic() + _SCHEMA_WAIT_S
+    while (decoded := decoder.decode(records, values)).held_from is not None:
+        if time.monotonic() > deadline:
+            raise LogError(decoded.waiting)
+        time.sleep(0.02)
+    records_ms = np.array([record.timestamp()[1] for record in records], np.int64)
+    if decoded.sources is not None:
+        records_ms = records_ms[decoded.sources]
+    return _Times(decoded.ticks.timestamps_ms, records_ms)
