@@ -13,7 +13,7 @@ _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _secrets: set[str] = set()
 
 
-def hide_secrets(secrets: Iterable[str]) -> None:
+def hide_secrets(secrets: Iterable[str | None]) -> None:
     _secrets.update(filter(None, secrets))
 
 
@@ -31,7 +31,7 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        message = without_secrets(record.getMessage())
+        message = without_secrets(record.getMessage().rstrip())
         trace = without_secrets(self.formatException(record.exc_info)) if record.exc_info else ""
         if self._as_json:
             line = {"time": when, "level": record.levelname, "logger": record.name}

@@ -7,7 +7,7 @@ import click
 from tickstats._units import parse_bytes, parse_duration_ms
 
 
-class _Quantity(click.ParamType):
+class _Quantity(click.ParamType[int]):
     def __init__(self, name: str, parse: Callable[[str], int]) -> None:
         self.name = name
         self._parse = parse
@@ -21,6 +21,7 @@ class _Quantity(click.ParamType):
 
 DURATION_MS = _Quantity("duration", parse_duration_ms)
 BYTES = _Quantity("size", parse_bytes)
+PORT = click.IntRange(0, 65_535)
 
 
 class _TextPerLine(click.types.StringParamType):

@@ -1,0 +1,133 @@
+"""The OpenAPI 3.1 description, made from the routes' own declarations."""
+
+import re
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any, get_args
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+
+from tickstats_api import documents, problems
+from tickstats_api.operation import Operation, Reply
+from tickstats_api.parameters import NAME_SCHEMA, Query
+
+Json = dict[str, Any]
+
+_HEADERS = {
+    "Tickstats-Complete": ("boolean", "Whether the answer is complete."),
+    "Tickstats-As-Of": ("integer", "The instant at which the window ends, in epoch milliseconds."),
+    "Tickstats-Lag-Ms": ("integer", "The age of the newest end offsets that have been applied."),
+    "Tickstats-Age-Ms": ("integer", "The tick's age."),
+    "Retry-After": ("integer", "Seconds to wait."),
+}
+
+
+def with_description(operations: Sequence[Operation]) -> list[Operation]:
+    """Adds the route that describes them all, and itself."""
+
+    async def handle(request: Request, query: Query) -> Response:
+        return Response(document, media_type="application/json")
+
+    reply = Reply("An OpenAPI 3.1 document", dict)
+    described = [
+        *operations,
+        Operation("GET", "/openapi.json", "This description", handle, {200: reply}),
+    ]
+    document = documents.encode(_Describer().describe(described))
+    return described
+
+
+class _Describer:
+    def __init__(self) -> None:
+        self._schemas: Json = {}
+
+    def describe(self, operations: Sequence[Operation]) -> Json:
+        paths: dict[str, Json] = {}
+        for operation in operations:
+            methods = paths.setdefault(operation.path, {})
+            methods[operation.method.lower()] = self._operation(operation)
+        return {
+            "openapi": "3.1.0",
+            "info": {
+                "title": "tickstats",
+                "version": version("tickstats"),
+                "summary": "Exact sliding-window statistics over price ticks",
+                "description": "All times are epoch milliseconds.",
+                "license": {"name": "MIT", "identifier": "MIT"},
+            },
+            "paths": paths,
+            "components": {
+                "schemas": self._schemas,
+                "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+            },
+        }
+
+    def _operation(self, operation: Operation) -> Json:
+        words = re.findall(r"\w+", operation.path.replace("{", "by_")) or ["dashboard"]
+        described: Json = {
+            "operationId": "_".join([operation.method.lower(), *words]),
+            "summary": operation.summary,
+            "parameters": _parameters(operation),
+            "responses": {
+                **{str(status): self._reply(reply) for status, reply in operation.replies.items()},
+                **self._problems(operation),
+            },
+        }
+        if operation.body_schema:
+            content = {"application/json": {"schema": operation.body_schema}}
+            described["requestBody"] = {"required": True, "content": content}
+        if operation.needs_token:
+            described["security"] = [{"token": []}, {}]  # Only a service with --token asks for it.
+        return described
+
+    def _problems(self, operation: Operation) -> Json:
+        kinds = list(operation.problems)
+        if operation.parameters:
+            kinds.append(problems.BAD_PARAMETER)
+        if operation.needs_token:
+            kinds.append(problems.UNAUTHORIZED)
+        replies = {}
+        for status in sorted({kind.status for kind in kinds}):
+            text = " ".join(f"`{k.type}`: {k.title}." for k in kinds if k.status == status)
+            headers = ["Retry-After"] if status == 503 else []
+            reply = Reply(text, documents.Problem, problems.MEDIA_TYPE, headers)
+            replies[str(status)] = self._reply(reply)
+        return replies
+
+    def _reply(self, reply: Reply) -> Json:
+        described: Json = {"description": reply.description}
+        if reply.body is not None:
+            described["content"] = {reply.media_type: {"schema": self._schema(reply.body)}}
+        if reply.headers:
+            described["headers"] = {name: _header(*_HEADERS[name]) for name in reply.headers}
+        return described
+
+    def _schema(self, body: Any) -> Json:
+        schemas, components = msgspec.json.schema_components(
+            get_args(body) or [body], ref_template="#/components/schemas/{name}"
+        )
+        self._schemas.update(components)
+        return schemas[0] if len(schemas) == 1 else {"oneOf": schemas}
+
+
+def _header(kind: str, description: str) -> Json:
+    return {"description": description, "required": True, "schema": {"type": kind}}
+
+
+def _parameters(operation: Operation) -> list[Json]:
+    described: list[Json] = [
+        {
+            "name": parameter.name,
+            "in": "query",
+            "description": parameter.description,
+            "required": parameter.required,
+            "schema": parameter.schema,
+        }
+        for parameter in operation.parameters
+    ]
+    if "{instrument}" in operation.path:
+        in_path = {"name": "instrument", "in": "path", "required": True, "schema": NAME_SCHEMA}
+        described.insert(0, in_path | {"description": "Its name. A slash may be raw or `%2F`."})
+    return described

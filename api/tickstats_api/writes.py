@@ -1,0 +1,140 @@
+"""The routes that add a tick, and those that forget all."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from tickstats._decode.native import BadField, NotAnObject, parse_tick
+from tickstats._service.writes import (
+    MaybeWrittenError,
+    NotWrittenError,
+    TooFarAheadError,
+    TooOldError,
+    Writes,
+)
+from tickstats._ticks import MAX_MAGNITUDE
+from tickstats_api import guards, problems
+from tickstats_api.backend import Backend
+from tickstats_api.operation import Operation, Reply
+from tickstats_api.parameters import NAME_SCHEMA, Query
+from tickstats_api.problems import ProblemError
+
+AGE_HEADER = "Tickstats-Age-Ms"
+
+_ANY_WRITE = (
+    problems.WRITES_OFF,
+    problems.CROSS_ORIGIN,
+    problems.NOT_WRITTEN,
+    problems.MAY_BE_WRITTEN,
+)
+_BAD_BODY = (problems.NOT_AN_OBJECT, problems.TOO_SLOW, problems.TOO_LARGE, problems.BAD_FIELD)
+_ADDED = {
+    201: Reply("Kafka has the tick, and it has been counted"),
+    202: Reply("Kafka has the tick, but it has not been counted yet"),
+    204: Reply("The tick is too old to count, and was not written", headers=[AGE_HEADER]),
+}
+
+
+def _tick_schema(default_instrument: str | None) -> dict[str, Any]:
+    number = {"type": ["number", "string"], "minimum": -MAX_MAGNITUDE, "maximum": MAX_MAGNITUDE}
+    name = NAME_SCHEMA
+    if default_instrument:
+        name = name | {"type": ["string", "null"], "default": default_instrument}
+    return {
+        "type": "object",
+        "properties": {
+            "instrument": name,
+            "amount": number | {"description": "The price: a number or a decimal string."},
+            "price": number | {"description": "Another name for `amount`; never both."},
+            "timestamp": {
+                "type": ["number", "string"],
+                "description": "Epoch milliseconds or RFC 3339. Other units are told by magnitude.",
+            },
+            "size": number | {"type": ["number", "string", "null"], "minimum": 0},
+        },
+        "required": ["timestamp"] if default_instrument else ["instrument", "timestamp"],
+        "oneOf": [{"required": ["amount"]}, {"required": ["price"]}],
+        "examples": [{"instrument": "IBM.N", "amount": 12.3, "timestamp": 1478192204000}],
+    }
+
+
+def write_operations(backend: Backend) -> list[Operation]:
+    adds = [
+        Operation(
+            "POST",
+            path,
+            "Add a tick",
+            functools.partial(_add, backend, default_instrument),
+            _ADDED,
+            problems=(*_BAD_BODY, *_ANY_WRITE),
+            body_schema=_tick_schema(default_instrument),
+            needs_token=True,
+        )
+        for path, default_instrument in [
+            ("/ticks", None),
+            ("/app/tick", None),
+            ("/transactions", "transactions"),
+        ]
+    ]
+    resets = [
+        Operation(
+            "DELETE",
+            path,
+            "Forget every tick so far",
+            functools.partial(_reset, backend),
+            {204: Reply("Every earlier tick has stopped counting")},
+            problems=_ANY_WRITE,
+            needs_token=True,
+        )
+        for path in ["/ticks", "/transactions"]
+    ]
+    return adds + resets
+
+
+async def _add(
+    backend: Backend, default_instrument: str | None, request: Request, query: Query
+) -> Response:
+    writes = _permitted_writes(backend, request)
+    body = await guards.read_body(request)
+    try:
+        with _log_failures():
+            counted = await writes.add(parse_tick(body, default_instrument))
+    except NotAnObject as error:
+        raise ProblemError(problems.NOT_AN_OBJECT, str(error)) from None
+    except (BadField, TooFarAheadError) as error:
+        raise ProblemError(problems.BAD_FIELD, str(error)) from None
+    except TooOldError as error:
+        return Response(status_code=204, headers={AGE_HEADER: str(error.age_ms)})
+    return Response(status_code=201 if counted else 202)
+
+
+async def _reset(backend: Backend, request: Request, query: Query) -> Response:
+    writes = _permitted_writes(backend, request)
+    with _log_failures():
+        await writes.reset()
+    return Response(status_code=204)
+
+
+def _permitted_writes(backend: Backend, request: Request) -> Writes:
+    guards.refuse_other_origins(request)
+    if isinstance(backend.writes, str):
+        raise ProblemError(problems.WRITES_OFF, backend.writes)
+    return backend.writes
+
+
+@contextlib.contextmanager
+def _log_failures() -> Iterator[None]:
+    try:
+        yield
+    except NotWrittenError as error:
+        raise ProblemError(problems.NOT_WRITTEN, str(error)) from None
+    except MaybeWrittenError as error:
+        raise ProblemError(problems.MAY_BE_WRITTEN, str(error)) from None
+    except asyncio.CancelledError:
+        # Only a shutdown cancels a request, and its sender still needs to know where things stand.
+        raise ProblemError(problems.MAY_BE_WRITTEN, "the service is stopping") from None
