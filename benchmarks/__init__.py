@@ -1,0 +1,1 @@
+"""Measurements of the installed service on real Kafka: `python -m benchmarks --help`."""

@@ -1,0 +1,60 @@
+"""Timing requests."""
+
+import statistics
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from benchmarks.probe import Connection
+from tests.support.service import Server
+
+CLIENTS = 4
+REQUESTS_PER_S = 100
+
+
+def seconds(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def median_s(action: Callable[[], object], repeats: int) -> float:
+    return statistics.median(seconds(action) for _ in range(repeats))
+
+
+def p99_ms(latencies_s: list[float]) -> float:
+    return float(np.percentile(latencies_s, 99, method="higher")) * 1000
+
+
+def latencies_during(work: Callable[[], object], server: Server, path: str) -> list[float]:
+    """The seconds that requests took, sent on a fixed schedule for as long as `work` ran."""
+    done = threading.Event()
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        first = time.perf_counter()
+        clients = [
+            pool.submit(_ask_steadily, server, path, first + turn / REQUESTS_PER_S, done)
+            for turn in range(CLIENTS)
+        ]
+        try:
+            work()
+        finally:
+            done.set()
+        return [latency for client in clients for latency in client.result()]
+
+
+def _ask_steadily(server: Server, path: str, due: float, done: threading.Event) -> list[float]:
+    latencies = []
+    with Connection(server) as connection:
+        while not latencies or not done.is_set():
+            if (early_s := due - time.perf_counter()) > 0:
+                time.sleep(early_s)
+            # A request that an earlier one held up is timed from when it was due, so that a
+            # stall counts against every request that it delays.
+            began = time.perf_counter() if early_s > 0 else due
+            connection.get(path)
+            latencies.append(time.perf_counter() - began)
+            due += CLIENTS / REQUESTS_PER_S
+    return latencies
