@@ -143,9 +143,6 @@ def test_a_registry_outage_shows_as_lag_and_drops_nothing(kafka, serve):
         said = "".join(service.http.get(path).text for path in ("/readyz", "/metrics", "/rejects"))
 
         registry.failure = None
-        service.wait_ready()
-        assert service.http.get("/statistics").json()["count"] == 2_015
+        assert statistics(service.wait_ready())["count"] == 2_015
         assert "hunter2" not in said + service.log()
-        assert (
-            serve(*flags, "--schema-registry", url).http.get("/statistics").json()["count"] == 2_015
-        )
+        assert statistics(serve(*flags, "--schema-registry", url))["count"] == 2_015
