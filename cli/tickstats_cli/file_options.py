@@ -1,0 +1,160 @@
+"""The flags that the file commands share, and how those commands talk to a terminal."""
+
+import functools
+import math
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tickstats._decode.format import Format
+from tickstats._errors import TickstatsError
+from tickstats._files.options import Needs, ReadOptions, Style
+from tickstats_cli.mapping_options import mapping_options
+
+if TYPE_CHECKING:  # `tickstats demo` has these flags too, and loads Polars only for a file
+    import polars as pl
+
+    from tickstats._files.recording import Recording
+
+Command = Callable[..., Any]
+
+FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
+
+
+def _timezone(name: str) -> str:
+    if name != "UTC":
+        from tickstats._files.calendar import is_timezone
+
+        if not is_timezone(name):
+            raise ValueError(f"{name!r} is not a time zone such as America/New_York")
+    return name
+
+
+def _time_format(text: str) -> str:
+    if "%" not in text:
+        raise ValueError(f"{text!r} is not a strftime format such as '%d/%m/%Y %H:%M:%S'")
+    return text
+
+
+def _encoding(name: str) -> str:
+    try:
+        b"\0\0\0\0".decode(name, "replace")
+    except (LookupError, UnicodeError):
+        raise ValueError(f"{name!r} is not an encoding such as cp1252") from None
+    return name
+
+
+def _speed(text: str) -> float:
+    if not 0.001 <= (speed := float(text)) < math.inf:
+        raise ValueError(f"{text} is not a finite factor of at least 0.001")
+    return speed
+
+
+_READ_OPTIONS = (
+    click.option(
+        "--timezone",
+        type=_timezone,
+        default="UTC",
+        show_default=True,
+        metavar="ZONE",
+        help="The zone of times that have no offset.",
+    ),
+    click.option(
+        "--time-format",
+        type=_time_format,
+        metavar="FORMAT",
+        help="The strftime layout of the times, or of just their dates.",
+    ),
+    click.option(
+        "--decimal-mark",
+        type=click.Choice([".", ","]),
+        help="For numbers such as 1,234.  [default: as the file shows]",
+    ),
+    click.option(
+        "--encoding",
+        type=_encoding,
+        metavar="NAME",
+        help="For text that is not UTF-8, UTF-16 or UTF-32.",
+    ),
+    click.option("--skip-bad", is_flag=True, help="Count rows that cannot be read, and go on."),
+)
+
+output_option = click.option(
+    "--output", type=click.Choice(["table", "csv", "json"]), default="table", show_default=True
+)
+sort_option = click.option(
+    "--sort", is_flag=True, help="Put the rows in order of time first, in memory."
+)
+speed_option = click.option(
+    "--speed",
+    type=_speed,
+    default="1",
+    show_default=True,
+    metavar="FACTOR",
+    help="How many times faster than it was recorded to replay the file.",
+)
+
+
+def file_options(command: Command) -> Command:
+    """Adds the mapping flags and those for reading a file, and passes `reading: ReadOptions`."""
+
+    @functools.wraps(command)
+    def with_reading(*args: Any, format: Format, **given: Any) -> Any:
+        names = ("timezone", "time_format", "decimal_mark", "encoding", "skip_bad")
+        reading = ReadOptions(format, **{name: given.pop(name) for name in names})
+        return command(*args, reading=reading, **given)
+
+    decorated: Command = with_reading
+    for option in reversed(_READ_OPTIONS):
+        decorated = option(decorated)
+    return mapping_options(decorated)
+
+
+@contextmanager
+def open_recording(
+    file: str, reading: ReadOptions, needs: Needs, show_progress: bool
+) -> Iterator["Recording"]:
+    """Notes go to standard error, and so does a progress bar if that is a terminal."""
+    from tickstats._files.recording import Listener, Recording
+
+    with _progress(show_progress and sys.stderr.isatty()) as progress:
+        listener = Listener(lambda text: print(text, file=sys.stderr), progress)
+        with Recording(file, reading, needs, listener) as recording:
+            yield recording
+
+
+@contextmanager
+def _progress(is_shown: bool) -> Iterator[Callable[[int, float | None], None]]:
+    if not is_shown:
+        yield lambda rows, fraction: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Reading", total=None)
+        yield lambda rows, fraction: bar.update(
+            task,
+            description=f"{rows:,} rows",
+            completed=fraction,
+            total=None if fraction is None else 1,
+        )
+
+
+def print_result(
+    style: Style, columns: Sequence[str], batches: Iterable["pl.DataFrame"], epochs: Collection[str]
+) -> None:
+    from tickstats._files.output import write
+
+    try:
+        write(sys.stdout.buffer, style, columns, batches, epochs)
+    except BrokenPipeError:
+        # The reader has all it wants, as with `| head`. Without a stream, exit flushes nothing.
+        sys.stdout = None
+        sys.exit(0)
+    except OSError as error:
+        sys.stdout = None
+        raise TickstatsError(f"cannot write the result: {error.strerror}") from None

@@ -1,0 +1,38 @@
+"""`tickstats summarize`."""
+
+import click
+
+from tickstats._files import summary
+from tickstats._files.options import Needs, ReadOptions, Style
+from tickstats_cli.file_options import (
+    FILE,
+    file_options,
+    open_recording,
+    output_option,
+    print_result,
+)
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@click.option("--keep-duplicates", is_flag=True, help="Count events that share id and timestamp.")
+@click.option("--allow-negative", is_flag=True, help="Take negative values as valid.")
+@output_option
+@file_options
+def summarize(
+    file: str, keep_duplicates: bool, allow_negative: bool, output: Style, reading: ReadOptions
+) -> None:
+    """Count, time span and average of each id in a file.
+
+    NaN, infinite, missing and negative values are invalid. Of the valid events with one id and
+    timestamp, the first counts. FILE is CSV, TSV, white-space columns, JSON Lines or Parquet, or
+    - for standard input. A PATH is a column's name or its position from 1.
+    """
+    with open_recording(file, reading, Needs.ANY_VALUES, show_progress=True) as recording:
+        table, invalid = summary.summarize(recording, keep_duplicates, allow_negative)
+    epochs = ("min_timestamp", "max_timestamp") if recording.has_epoch_times else ()
+    print_result(output, table.columns, [table], epochs)
+    counted, duplicates = int(table["count"].sum()), int(table["duplicates"].sum())
+    advice = ". --keep-duplicates counts trades that share a timestamp" if duplicates else ""
+    dropped = f"{duplicates:,} duplicate and {invalid:,} invalid"
+    click.echo(f"Events: {counted:,} counted; dropped {dropped}{advice}.", err=True)

@@ -1,0 +1,123 @@
+"""From cells to events, and the words for a row that gives none."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tickstats._decode.values import show
+from tickstats._files.names import unit_in
+from tickstats._files.numbers import find_decimal_mark, read_numbers, without_noise
+from tickstats._files.options import NO_COLUMN, Needs, ReadOptions
+from tickstats._files.table import Table
+from tickstats._files.times import SAMPLE_ROWS, TimeReader
+from tickstats._ticks import MAX_INSTRUMENT_CHARS, MAX_MAGNITUDE
+
+_UNDECODABLE = "\ufffd"
+_PADDING = " \t\n\0\u00a0\u3000\ufeff"
+
+
+class Parsed(NamedTuple):
+    # line, instrument (categorical), time (as given), time_ns, value and perhaps size (NaN if none)
+    events: pl.DataFrame
+    bad_rows: int = 0
+    first_bad_line: int = 0
+    first_fault: str = ""
+
+
+class _Check(NamedTuple):
+    fails: pl.Series
+    explain: Callable[[int], str]  # given the row's index
+
+
+class EventReader:
+    def __init__(
+        self, table: Table, sample: pl.DataFrame, options: ReadOptions, needs: Needs, stem: str
+    ) -> None:
+        flags = options.format.flags
+        self._names, self._needs, self._scale = table.names, needs, flags.price_scale
+        self._stem = stem.encode(errors="replace").decode()
+        self._instrument_type = pl.Categorical(pl.Categories.random())
+        prices = sample["amount"].gather_every(len(sample) // SAMPLE_ROWS + 1)
+        self._mark = options.decimal_mark or (
+            "." if table.decimal_point else find_decimal_mark(prices, table.witnesses)
+        )
+        self.times = TimeReader(sample, options, unit_in(table.names["timestamp"]), self._mark)
+
+    def read(self, cells: pl.DataFrame) -> Parsed:
+        """Safe to call from several threads."""
+        checks = []
+        if "fault" in cells:
+            checks.append(_Check(cells["fault"].is_not_null(), cells["fault"].__getitem__))
+        given, times_ns = self.times.read(cells)
+        checks.append(
+            _Check(times_ns.is_null(), lambda row: f"the time {self.times.explain(given[row])}")
+        )
+        columns = {
+            "line": cells["line"],
+            "time": given,
+            "time_ns": times_ns,
+            "value": self._values(cells["amount"], checks),
+            "instrument": self._instruments(cells, checks).cast(self._instrument_type),
+        }
+        if "size" in cells:
+            columns["size"] = self._sizes(cells["size"], checks)
+        events = pl.DataFrame(columns)
+        failed = [check for check in checks if check.fails.any()]
+        if not failed:
+            return Parsed(events)
+        is_bad = pl.Series(np.any([check.fails.fill_null(False) for check in failed], axis=0))
+        row = is_bad.arg_true()[0]
+        fault = next(check.explain(row) for check in failed if check.fails[row])
+        return Parsed(events.filter(~is_bad), int(is_bad.sum()), cells["line"][row], fault)
+
+    def _values(self, texts: pl.Series, checks: list[_Check]) -> pl.Series:
+        values = read_numbers(texts, self._mark)
+
+        def unreadable(row: int) -> str:
+            is_numeric = not texts[row].strip("0123456789.,+- ")
+            advice = "; see --decimal-mark" if is_numeric else ""
+            return f"the price {show(texts[row])} is not a number{advice}"
+
+        def unusable(row: int) -> str:
+            if not texts[row]:
+                return f"the price ({self._names['amount']}) is missing"
+            return f"the price {show(texts[row])} is not a finite number within ±1e100"
+
+        checks.append(_Check(values.is_null(), unreadable))
+        if self._scale is not None:
+            scaled = (values * float(self._scale)).to_numpy()
+            values = pl.Series(without_noise(scaled, np.abs(scaled)))
+        if self._needs is not Needs.ANY_VALUES:  # to Polars, NaN is above every number
+            checks.append(_Check(values.abs() > MAX_MAGNITUDE, unusable))
+        return values
+
+    def _sizes(self, texts: pl.Series, checks: list[_Check]) -> pl.Series:
+        sizes = read_numbers(texts, self._mark)
+        is_sound = sizes.is_nan() | sizes.is_between(0, MAX_MAGNITUDE)
+        advice = f"is not a number from 0 to 1e100; --field size={NO_COLUMN} sends no sizes"
+        checks.append(
+            _Check(~is_sound.fill_null(False), lambda row: f"the size {show(texts[row])} {advice}")
+        )
+        return sizes
+
+    def _instruments(self, cells: pl.DataFrame, checks: list[_Check]) -> pl.Series:
+        if "instrument" not in cells:
+            return pl.repeat(self._stem, len(cells), eager=True)
+        names = cells["instrument"].fill_null("").str.strip_chars(_PADDING)
+        lengths = names.str.len_chars()
+        if (lengths != names.str.len_bytes()).any():
+            names = names.str.normalize("NFC")
+            advice = "is not text in the file's encoding; name that with --encoding, such as cp1252"
+            checks.append(
+                _Check(
+                    names.str.contains(_UNDECODABLE, literal=True),
+                    lambda row: f"the instrument {show(names[row])} {advice}",
+                )
+            )
+        missing = f"the instrument ({self._names['instrument']}) is missing"
+        too_long = f"the instrument is longer than {MAX_INSTRUMENT_CHARS} characters"
+        checks.append(_Check(lengths == 0, lambda _: missing))
+        checks.append(_Check(lengths > MAX_INSTRUMENT_CHARS, lambda _: too_long))
+        return names
