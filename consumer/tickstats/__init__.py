@@ -1,4 +1,4 @@
-"""Exact sliding-window statistics over price ticks."""
+"""Exact sliding-window statistics over price ticks. Only the names here are public."""
 
 from tickstats._aggregate import Aggregator, aggregate
 from tickstats._rolling import rolling
