@@ -109,7 +109,8 @@ def _change_pct(values: Floats) -> Floats:
 def _volume(values: Floats) -> Floats:
     # Sizes rarely have over eight decimals, so a sum that is nearly such a number is that number.
     volume, rounded = values[s.VOLUME], values[s.VOLUME].round(8)
-    return np.where(abs(rounded - volume) <= 1e-13 * volume, rounded, volume)
+    cleaned: Floats = np.where(abs(rounded - volume) <= 1e-13 * volume, rounded, volume)
+    return cleaned
 
 
 # In the order of InstrumentStatistics.
