@@ -77,7 +77,7 @@ def _paths_of(mapping: Mapping, with_size: bool) -> dict[str, str]:
     return {
         role: path
         for role, path in mapping.fields.items()
-        if role not in unwanted and path != NO_COLUMN
+        if role not in unwanted and (path != NO_COLUMN or role in ("timestamp", "amount"))
     }
 
 

@@ -60,6 +60,6 @@ def _as_text(column: pl.Expr, kind: pl.DataType) -> pl.Expr:
 def _explained() -> Iterator[None]:
     try:
         yield
-    except (pl.exceptions.PolarsError, OSError) as error:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         cause = str(error).partition("\n")[0]
         raise TickstatsError(f"cannot be read as Parquet: {cause}") from None
