@@ -50,7 +50,8 @@ CHOICES = [*measurements.NAMES, "files", *GROUPS]
 def main(names: tuple[str, ...], scale: float, rounds: int, output: Path) -> None:
     """Measure the installed service on real Kafka. With no NAME, run everything but the soak.
 
-    A wrong answer or a failed program makes the exit status 1. A missed target does not.
+    A wrong answer or a failed program makes the exit status 1. A target missed in the table
+    does not.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that servers are stopped.
     chosen = [each for name in names or EVERYTHING for each in GROUPS.get(name, [name])]
@@ -67,7 +68,7 @@ def main(names: tuple[str, ...], scale: float, rounds: int, output: Path) -> Non
     if "files" in chosen:
         command = [sys.executable, "-m", "benchmarks.files", f"--rows={round(FILE_ROWS * scale)}"]
         files = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
-        sections.append(files.stdout.strip())
+        sections.append(f"```text\n{files.stdout.strip()}\n```")
         if files.returncode != 0:
             failed.append("files")
 

@@ -58,9 +58,11 @@ def burst(bench: Bench) -> list[Row]:
         )
         time.sleep(RELEASE_WAIT_S)
         given_back = (peak - resident_bytes(service)) / (peak - before)
+        still_held = window_bytes(service)
     return [
         Row(f"Resident memory taken by a burst of {ticks:,} ticks", [(peak - before) / 1e6], "MB"),
         Row(f"Share given back {RELEASE_WAIT_S} s after it left", [given_back], at_least=0.8),
+        Row("`tickstats_window_bytes` by then", [still_held / 1e6], "MB"),
     ]
 
 

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from benchmarks.backlog import (
     CHUNK_TICKS,
     SPAN_MS,
@@ -17,10 +19,9 @@ from benchmarks.backlog import (
 )
 from benchmarks.bench import Bench, loaded_service
 from benchmarks.formats import ARRAYS
-from benchmarks.latency import median_s
+from benchmarks.latency import seconds
 from benchmarks.probe import Connection
 from benchmarks.report import Row, ratios
-from tests.support.service import Service
 from tickstats import SlidingWindow
 
 QUERIES = 1_000
@@ -33,38 +34,31 @@ EDGE_MS = 500
 def library(bench: Bench) -> list[Row]:
     windows = {market: _filled_window(market) for market in _markets(bench)}
 
-    def query_us(arguments: tuple[str, ...], market: Market) -> float:
-        query = partial(windows[market].statistics, *arguments)
-        return median_s(query, bench.scaled(QUERIES)) * 1e6
+    def compare(title: str, *arguments: str) -> list[Row]:
+        queries = {market: partial(windows[market].statistics, *arguments) for market in windows}
+        return _compare(bench, f"`SlidingWindow.{title}`", queries)
 
-    return [
-        *_compare(bench, "`SlidingWindow.statistics()`", partial(query_us, ())),
-        *_compare(bench, "`SlidingWindow.statistics(name)`", partial(query_us, (INSTRUMENT,))),
-    ]
+    return [*compare("statistics()"), *compare("statistics(name)", INSTRUMENT)]
 
 
 def routes(bench: Bench) -> list[Row]:
     with contextlib.ExitStack() as running:
-        loaded: dict[Market, tuple[Service, Backlog]] = {}
+        loaded: dict[Market, tuple[Connection, Backlog]] = {}
         for market in _markets(bench):
             backlog = bench.new_backlog(market)
-            loaded[market] = running.enter_context(loaded_service(backlog)), backlog
+            service = running.enter_context(loaded_service(backlog))
+            loaded[market] = running.enter_context(Connection(service)), backlog
 
-        def query_us(path: str, market: Market) -> float:
-            service, backlog = loaded[market]
-            edge_ms = backlog.first_ms + EDGE_MS
-            with Connection(service) as connection:
-                return 1e6 * median_s(
-                    lambda: connection.get(f"{path}?window={now_ms() - edge_ms}ms"),
-                    bench.scaled(QUERIES),
-                )
+        def compare(route: str) -> list[Row]:
+            path = route.format(name=INSTRUMENT)
+            queries = {market: partial(_ask, path, *loaded[market]) for market in loaded}
+            return _compare(bench, f"`{route}`", queries)
 
-        return [
-            *_compare(bench, "`/statistics`", partial(query_us, "/statistics")),
-            *_compare(
-                bench, "`/statistics/{name}`", partial(query_us, f"/statistics/{INSTRUMENT}")
-            ),
-        ]
+        return [*compare("/statistics"), *compare("/statistics/{name}")]
+
+
+def _ask(path: str, connection: Connection, backlog: Backlog) -> None:
+    connection.get(f"{path}?window={backlog.age_ms() - EDGE_MS}ms")
 
 
 def _markets(bench: Bench) -> list[Market]:
@@ -85,14 +79,18 @@ def _filled_window(market: Market) -> SlidingWindow:
     return window
 
 
-def _compare(bench: Bench, query: str, query_us: Callable[[Market], float]) -> list[Row]:
-    times = bench.alternate(
-        {
-            f"{query}, {m.ticks:,} ticks of {m.instruments:,} instruments": partial(query_us, m)
-            for m in _markets(bench)
-        }
-    )
-    rows = sorted((Row(name, times[name], "µs") for name in times), key=lambda row: row.median)
-    quickest, slowest = rows[0], rows[-1]
+def _compare(bench: Bench, title: str, queries: dict[Market, Callable[[], object]]) -> list[Row]:
+    # The sizes take turns query by query: where the scheduler puts a process matters more
+    # than what its window holds, and that changes from one second to the next.
+    times_s = [
+        [seconds(query) for query in queries.values()]
+        for _ in range(bench.rounds * bench.scaled(QUERIES))
+    ]
+    medians_us = np.median(np.reshape(times_s, (bench.rounds, -1, len(queries))), axis=1) * 1e6
+    rows = [
+        Row(f"{title}, {market.ticks:,} ticks of {market.instruments:,} instruments", samples, "µs")
+        for market, samples in zip(queries, medians_us.T.tolist(), strict=True)
+    ]
+    quickest, *_, slowest = sorted(rows, key=lambda row: row.median)
     factor = ratios(slowest.samples, quickest.samples)
-    return [quickest, slowest, Row(f"{query}, slowest ÷ quickest size", factor, at_most=2)]
+    return [quickest, slowest, Row(f"{title}, slowest ÷ quickest size", factor, at_most=2)]

@@ -19,7 +19,7 @@ from tests.support.tools import ROOT, find_program
 WRK_SECONDS = 4
 WRK_CONNECTIONS = 32
 POSTS = 2_000
-RANKINGS = 20
+RANKINGS = 50
 WATCHLISTS = 200
 
 
