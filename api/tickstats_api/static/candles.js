@@ -27,7 +27,7 @@ export function mergeBars(bars, lengthMs) {
   return candles;
 }
 
-/** A range with some air around the prices, and round marks in it that `decimals` can tell apart. */
+/** A range with some air around the prices, and round marks that `decimals` can tell apart. */
 export function priceAxis(prices, decimals, mostMarks) {
   const [least, greatest] = [Math.min(...prices), Math.max(...prices)];
   const magnitude = Math.max(Math.abs(least), Math.abs(greatest));

@@ -21,7 +21,8 @@ function layOut({ bars, quote, decimals }, { width, height }) {
   const priceHeight = bottom * (1 - VOLUME_SHARE) - 8;
   const prices = [quote.min, quote.max, ...bars.flatMap((bar) => [bar.low, bar.high])];
   const axis = priceAxis(prices, decimals, Math.min(Math.max(3, priceHeight / 26), 12));
-  const widest = Math.max(...[axis.low, axis.high].map((end) => format.price(end, decimals).length));
+  const labels = [axis.low, axis.high, quote.last].map((price) => format.price(price, decimals));
+  const widest = Math.max(...labels.map((text) => text.length));
   const right = Math.floor(width - widest * CHARACTER_PX - 14);
   const candleMs = roundLengthMs(quote.window_ms, right / MIN_CANDLE_PX);
   const candles = mergeBars(bars, candleMs);
@@ -92,7 +93,7 @@ function describe(candle, candleMs, decimals) {
     ]),
     candle.volume ? ["Vol", format.volume(candle.volume)] : ["Ticks", format.whole(candle.count)],
   ];
-  return parts.flatMap(([name, value]) => [html("span", {}, `${name} `, html("b", {}, value)), " "]);
+  return parts.flatMap(([name, text]) => [html("span", {}, `${name} `, html("b", {}, text)), " "]);
 }
 
 export class Chart {

@@ -12,8 +12,15 @@ const picker = byId("window");
 const presets = [...byId("presets").children];
 
 export function connectControls({ change, turnPage, enterTable }) {
-  let typing;
-  const submit = () => change({ search: search.value.trim(), watchlist: false });
+  let typing = null;
+  const submit = () => {
+    if (typing === null) return;
+    clearTimeout(typing);
+    typing = null;
+    change({ search: search.value.trim(), watchlist: false });
+  };
+  // Otherwise a quick click elsewhere would put the previous search back.
+  search.addEventListener("blur", submit);
   search.addEventListener("input", () => {
     clearTimeout(typing);
     typing = setTimeout(submit, TYPING_PAUSE_MS);
@@ -21,8 +28,7 @@ export function connectControls({ change, turnPage, enterTable }) {
   search.addEventListener("keydown", (event) => {
     if (event.isComposing || !["Enter", "ArrowDown"].includes(event.key)) return;
     event.preventDefault();
-    clearTimeout(typing);
-    if (search.value.trim()) submit();
+    submit();
     enterTable();
   });
   addEventListener("keydown", (event) => {
@@ -80,6 +86,7 @@ export function showPager(view, { total, instruments }) {
   byId("next").ariaDisabled = last >= total;
   byId("no-rows").hidden = total > 0;
   setText(byId("no-rows"), whyNoRows(view));
-  setText(byId("total-label"), view.watchlist ? "Watched" : view.search ? "Matches" : "Instruments");
+  const counted = view.watchlist ? "Watched" : view.search ? "Matches" : "Instruments";
+  setText(byId("total-label"), counted);
   setText(byId("total"), format.whole(total));
 }

@@ -3,7 +3,8 @@
 
 import { Unavailable, address, get } from "./api.js";
 
-const PATIENCE_MS = 2_000;
+// Well above what a ranking takes: giving up on one early would only ask for another.
+const PATIENCE_MS = 5_000;
 
 export class Feed {
   #onSnapshot;

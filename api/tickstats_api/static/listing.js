@@ -6,7 +6,7 @@ import { Feed } from "./feed.js";
 import { watched } from "./preferences.js";
 
 export const PAGE_ROWS = 20;
-// Ranking costs the service in proportion to the instruments, so a large market is ranked less often.
+// A ranking's cost grows with instruments times minutes of window, so large ones come less often.
 const LARGE_MARKET = 10_000;
 const INTERVAL_MS = { small: 1_000, large: 5_000 };
 
@@ -81,8 +81,9 @@ export class Listing {
         return;
       }
     }
+    const size = snapshot.total * Math.max(1, snapshot.window_ms / 60_000);
     // Two thresholds, so that a market near one of them does not reconnect every second.
-    this.#isLarge = snapshot.total > (this.#isLarge ? LARGE_MARKET / 2 : LARGE_MARKET);
+    this.#isLarge = size > (this.#isLarge ? LARGE_MARKET / 2 : LARGE_MARKET);
     this.#subscribe();
     this.#onPage(snapshot);
   }

@@ -74,7 +74,12 @@ export class Sparkline {
     const x = (at) => Math.min(WIDTH, WIDTH * (1 - (as_of - at) / window_ms)).toFixed(1);
     const share = (price) => (high > low ? (high - price) / (high - low) : 0.5);
     const y = (price) => (MARGIN + share(price) * (HEIGHT - 2 * MARGIN)).toFixed(1);
-    const points = this.#points.map(([at, price]) => `${x(at)},${y(price)}`);
+    // More points than pixels would blur the line. The ends always stay.
+    const slot = (index) => Math.floor((this.#points[index]?.[0] * WIDTH) / window_ms);
+    const isCrowded = this.#points.length > WIDTH;
+    const points = this.#points
+      .filter((_, index) => !isCrowded || index === 0 || slot(index) !== slot(index + 1))
+      .map(([at, price]) => `${x(at)},${y(price)}`);
     this.#line.setAttribute("points", points.join(" "));
     for (const end of ["y1", "y2"]) this.#baseline.setAttribute(end, y(this.#row.open));
     this.element.setAttribute("class", `sparkline ${direction(this.#row.change)}`);

@@ -10,13 +10,16 @@ const STATES = {
   live: { label: "Live" },
   replaying: { label: "Replaying", meaning: "Rebuilding the window: these numbers are partial." },
   stale: { label: "Stale", meaning: "These numbers may be missing ticks." },
-  disconnected: { label: "Disconnected", meaning: "These numbers are frozen. Reconnecting…" },
+  disconnected: { label: "Disconnected", meaning: "These numbers are frozen." },
 };
 
 /** `readiness` and `snapshot` are the newest answers; `failure` is why there are no newer ones. */
 function judge({ readiness, snapshot, failure }) {
   if (document.hidden) return { state: "paused" };
-  if (failure) return { state: "disconnected", reason: failure };
+  if (failure) {
+    const since = snapshot ? ` The last snapshot is from ${format.time(snapshot.as_of)}.` : "";
+    return { state: "disconnected", reason: `${failure.replace(/\.?$/, ".")}${since} Retrying…` };
+  }
   if (readiness && !readiness.ready) return readiness;
   if (!readiness || !snapshot) return { state: "connecting" };
   return { state: snapshot.complete ? "live" : "stale" };
