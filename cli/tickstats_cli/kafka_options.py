@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from tickstats._kafka.settings import KafkaSettings
-from tickstats_cli.logs import hide_secrets
+from tickstats_cli.logs import hide_secrets, without_secrets
 from tickstats_cli.parameters import TEXT_PER_LINE
 
 _OPTIONS = [
@@ -43,7 +43,12 @@ def kafka_options(command: Callable[..., None]) -> Callable[..., None]:
         kafka = KafkaSettings(brokers, overrides) if brokers else None
         if kafka:
             hide_secrets(kafka.secrets)
-            kafka.check()
+            try:
+                kafka.check()
+            except ValueError as error:
+                raise click.UsageError(
+                    f"Bad Kafka setting: {without_secrets(str(error))}"
+                ) from None
         command(kafka=kafka, **others)
 
     decorated: Callable[..., None] = with_settings

@@ -8,8 +8,6 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from tickstats._errors import TickstatsError
-
 CLIENT_LOG = logging.getLogger("tickstats.kafka")
 # One set of settings serves producers and consumers, and each would complain of the other's.
 CLIENT_LOG.addFilter(lambda record: not record.getMessage().startswith("CONFWARN"))
@@ -90,12 +88,12 @@ class KafkaSettings:
         }
 
     def check(self) -> None:
-        """Lets librdkafka judge the user's settings, on a client that has nowhere to connect."""
+        """Raises ValueError for a bad setting. A client with nowhere to connect is the judge."""
         for name in sorted(_FIXED.intersection(self.overrides)):
             CLIENT_LOG.warning("The Kafka setting %s is ignored: tickstats sets it itself", name)
         try:
             Producer(self.client_config(PRODUCER_DEFAULTS, {"bootstrap.servers": ""}))
         except KafkaException as error:
-            raise TickstatsError(f"bad Kafka setting: {error.args[0].str()}") from None
-        except (TypeError, ValueError) as error:
-            raise TickstatsError(f"bad Kafka setting: {error}") from None
+            raise ValueError(error.args[0].str()) from None
+        except TypeError as error:
+            raise ValueError(str(error)) from None

@@ -1,0 +1,88 @@
+"""A user's mistake gets a message that names it, the right exit status and no traceback."""
+
+import logging
+import re
+import socket
+
+import pytest
+from click.testing import CliRunner
+from confluent_kafka import Producer
+
+from tests.support.traffic import now_ms, wait_caught_up
+from tickstats_cli import logs
+from tickstats_cli.main import main
+
+MEMBER = "--shard-group g --advertise http://127.0.0.1:1 --shard-secret s"
+
+
+@pytest.fixture(autouse=True)
+def restore_logging(monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    monkeypatch.setattr(logs, "_secrets", set())
+    yield
+    logging.captureWarnings(False)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("serve", "--brokers HOST:PORT, or --embedded"),
+        ("serve --embedded --brokers 127.0.0.1:1", "either --brokers"),
+        ("serve --embedded --host 0.0.0.0", "--token TOKEN, --read-only or --open-writes"),
+        ("serve --embedded --open-writes --read-only", "contradicts"),
+        ("serve --embedded --token=", "--token must be"),
+        ("serve --embedded --window 60", "not a duration such as"),
+        ("serve --embedded --window 16m", "--window may be at most 15m"),
+        ("serve --embedded --retain 30s", "must not be shorter than the window"),
+        ("serve --embedded --resolution 10ms", "1ms or 1s"),
+        ("serve --embedded --max-lag 1ms", "--max-lag must be at least"),
+        ("serve --embedded --memory 1MB", "--memory must be at least"),
+        ("serve --embedded --memory lots", "not a size such as"),
+        ("serve --embedded --topic a/b", "not a topic name"),
+        ("serve --embedded --cors-origin desk.example", "give a scheme"),
+        ("serve --embedded --shard-group g", "--advertise URL"),
+        (f"serve --embedded {MEMBER}", "--shard-group needs --brokers"),
+        (f"serve --brokers 127.0.0.1:1 {MEMBER} --commit-group g", "must differ"),
+        ("serve --brokers 127.0.0.1:1 -X sasl.password:hunter2", "must read KEY=VALUE"),
+        ("serve --brokers 127.0.0.1:1 -X no.such=1", 'No such configuration property: "no.such"'),
+        ("simulate", "--brokers"),
+        ("simulate --brokers 127.0.0.1:1 --rate 0", "rate"),
+    ],
+)
+def test_wrong_usage_exits_with_2(line, cause):
+    result = CliRunner().invoke(main, line.split())
+    assert result.exit_code == 2
+    assert cause in result.stderr
+    assert "hunter2" not in result.output
+
+
+def test_flags_come_from_the_environment():
+    result = CliRunner().invoke(main, ["serve"], env={"TICKSTATS_MAX_LAG": "soon"})
+    assert (result.exit_code, "--max-lag" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("line", ["serve --embedded", "demo"])
+def test_a_port_in_use_exits_with_1(line):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = CliRunner().invoke(main, [*line.split(), "--port", taken.getsockname()[1]])
+    assert result.exit_code == 1
+    assert "Address already in use. Choose another --port" in result.stderr
+
+
+def test_a_log_line_stays_one_line_and_holds_no_secret(capsys):
+    logs.configure_logs()
+    logs.hide_secrets(["hunter2"])
+    logging.getLogger("tickstats").warning("name %s", "a\nFORGED \x1b[2J hunter2")
+    assert capsys.readouterr().err.endswith("name a\\nFORGED \\x1b[2J [secret]\n")
+
+
+def test_the_demo_is_full_from_its_first_answer_and_takes_outside_ticks(serve):
+    demo = serve(command="demo")
+    assert demo.http.get("/statistics").json()["count"] > 20_000
+    assert len(demo.http.get("/bars/BTC/USD").json()["bars"]) >= 55
+    producer = Producer({"bootstrap.servers": re.search(r"Broker +(\S+)", demo.log())[1]})
+    producer.produce("ticks", f'{{"instrument": "MINE", "amount": 1, "timestamp": {now_ms()}}}')
+    assert producer.flush(10) == 0
+    wait_caught_up(demo)
+    assert demo.http.get("/statistics/MINE").json()["count"] == 1
+    assert demo.stop(timeout=5) == 0

@@ -1,0 +1,74 @@
+"""Which claims add up to a complete answer, and which instants a member answers for."""
+
+import asyncio
+
+import pytest
+
+from tests.support.clock import START_MS as NOW
+from tests.support.clock import FakeClock
+from tests.support.memory_log import MemoryLog
+from tickstats._service.follower import Follower
+from tickstats._service.ingest import Ingest
+from tickstats._service.settings import Settings
+from tickstats._service.standing import Standing
+from tickstats._shard import wire
+from tickstats._shard.coverage import cover
+from tickstats._shard.member import Member
+from tickstats._shard.trust import Trust, UntrustedError, terms_of
+
+SETTINGS = Settings(grace_ms=5_000, max_silence_ms=10_000)
+
+
+def claim(*served, lag_ms=0, silence_ms=0, identity="id", partitions=3, fault=""):
+    standing = Standing(NOW, 60_000, lag_ms, "slow", silence_ms, fault)
+    return wire.Claim(standing, list(served), [], {"ticks": (identity, partitions)})
+
+
+@pytest.mark.parametrize(
+    ("claims", "reason"),
+    [
+        ([claim(0, 1), claim(2)], None),
+        ([claim(0, 1, 2), claim(lag_ms=99_000)], None),
+        ([claim(0, 1, silence_ms=99_000), claim(2)], None),
+        ([claim(0, 1, silence_ms=99_000), claim(2, silence_ms=11_000)], "--max-silence"),
+        ([claim(0, 1), claim(2, lag_ms=5_001)], "the lag is 5.001s"),
+        ([claim(0, 1), claim(2, fault="ticks were shed")], "ticks were shed"),
+        ([claim(0), claim(2)], "no member has answered for partition 1"),
+        ([claim(0, 1), claim(2, partitions=4)], "no member has answered for partition 3"),
+        ([claim(0, 1), claim(1, 2)], "partition 1 of topic 'ticks' is claimed by both"),
+        ([claim(0, 1), claim(2, identity="new")], "created anew"),
+        ([claim()], "no member has answered for any partition"),
+    ],
+)
+def test_each_partition_must_be_covered_exactly_once(claims, reason):
+    coverage = cover(dict(zip("ab", claims, strict=False)), claim().standing, [], SETTINGS)
+    shortfall = coverage.standing.shortfall(SETTINGS)
+    assert shortfall is None if reason is None else reason in shortfall
+
+
+def test_a_doubly_claimed_partition_is_taken_from_the_fresher_member():
+    claims = {"stale": claim(0, 1, lag_ms=9_000), "fresh": claim(1, 2)}
+    assert cover(claims, claim().standing, [], SETTINGS).sources == {"stale": [0], "fresh": [1, 2]}
+
+
+@pytest.fixture
+def member():
+    clock = FakeClock()
+    return Member(Ingest(Follower(SETTINGS, clock), MemoryLog(clock)), Trust("group", "secret"))
+
+
+def question(as_of_ms):
+    return wire.Question(wire.AskMarket(), as_of_ms, 60_000, terms_of(SETTINGS), b"")
+
+
+@pytest.mark.parametrize(("age_ms", "is_refused"), [(5_000, False), (5_001, True), (-5_001, True)])
+def test_an_instant_beyond_the_grace_is_refused(member, age_ms, is_refused):
+    reply = asyncio.run(member.answer(question(NOW - age_ms)))
+    assert ("clock" in reply.refusal, reply.claim is None) == (is_refused, is_refused)
+
+
+@pytest.mark.parametrize("signer", [("group", "other"), ("other", "secret")])
+def test_a_question_needs_this_groups_signature(member, signer):
+    body = wire.encode(question(NOW))
+    with pytest.raises(UntrustedError):
+        asyncio.run(member.answer_signed(body, Trust(*signer).sign("question", body)))
