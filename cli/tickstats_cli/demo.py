@@ -3,16 +3,19 @@
 import logging
 import threading
 from collections.abc import Iterator
+from typing import NoReturn
 
 import click
 
 from tickstats._clock import Clock
+from tickstats._files.options import Needs, ReadOptions
 from tickstats._kafka.embedded import EmbeddedBroker
 from tickstats._kafka.publisher import Feed, publish
 from tickstats._service.settings import Settings
 from tickstats._simulator import simulated_market
 from tickstats._ticks import Tick
 from tickstats_api.server import listen
+from tickstats_cli.file_options import FILE, file_options, open_recording, sort_option, speed_option
 from tickstats_cli.parameters import PORT
 from tickstats_cli.service import Plan, run_service, url_of
 
@@ -22,21 +25,40 @@ _INSTRUMENTS = 50
 
 
 @click.command(context_settings={"show_default": True})
+@click.argument("file", type=FILE, required=False)
 @click.option("--port", type=PORT, default=8000, help="The port to listen on, on loopback.")
-def demo(port: int) -> None:
-    """Run a broker, a simulated market and the service, all in this process."""
-    settings = Settings()
-    feed = simulated_market(
+@speed_option
+@sort_option
+@file_options
+def demo(file: str | None, port: int, speed: float, sort: bool, reading: ReadOptions) -> None:
+    """Run a broker, a market and the service, all in this process.
+
+    The market is simulated, or with FILE a recording, replayed as `tickstats publish` would.
+    """
+    if file is not None:
+        from tickstats._files.replay import replay  # loads Polars, which only a file needs
+
+        with open_recording(file, reading, Needs.TICKS, show_progress=False) as recording:
+            _run(port, _then_say_so(replay(recording, speed, sort)))
+    if (speed, sort, reading) != (1, False, ReadOptions()):
+        raise click.UsageError("The flags for reading and replaying a file need a FILE.")
+    market = simulated_market(
         rate=_RATE,
         instruments=_INSTRUMENTS,
         seed=None,
         duration_ms=None,
-        backfill_ms=settings.span.window_ms,
+        backfill_ms=Settings().span.window_ms,
     )
+    _run(port, market, backfill=_until_the_present(market))
+
+
+def _run(port: int, feed: Feed, backfill: Feed | None = None) -> NoReturn:
+    settings = Settings()
     listener = listen("127.0.0.1", port)
     broker = EmbeddedBroker()
-    # Before the first answer, so that it finds the window full.
-    publish(broker.settings, settings.topics[0], _until_the_present(feed), threading.Event())
+    if backfill is not None:
+        # Before the first answer, so that it finds the window full.
+        publish(broker.settings, settings.topics[0], backfill, threading.Event())
     url = url_of(listener)
     click.echo(
         f"Dashboard   {url}/\n"
@@ -54,3 +76,8 @@ def _until_the_present(feed: Iterator[list[Tick]]) -> Feed:
         yield ticks
         if any(tick.timestamp >= present_ms for tick in ticks):
             return
+
+
+def _then_say_so(feed: Feed) -> Feed:
+    yield from feed
+    click.echo("The file has ended, and the window now drains.")

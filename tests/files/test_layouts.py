@@ -77,6 +77,7 @@ SAVED = {
     "json with text": each('\n{{"Symbol": "{}", "Time": "{}", "Price": "{}", "x": {{}}}}').encode(
         "utf-16"
     ),
+    "json from a log": each('{{"id": "{}", "@timestamp": {}, "value": {}}}'),
     "json array": json.dumps([dict(zip(("id", "ts", "price"), row, strict=True)) for row in ROWS]),
     "binance": each('{{"data": {{"e": "trade", "s": "{}", "T": {}000, "p": "{}"}}}}\n{{"id": 1}}'),
     "parquet": as_parquet(time=INSTANTS.dt.convert_time_zone("Asia/Kolkata"), price=PRICES),
@@ -165,3 +166,9 @@ def test_spellings_are_learnt_from_the_first_rows_that_are_kept(run):
         ["1.5", "1"],
         ["2", "1"],
     ]
+
+
+@pytest.mark.parametrize("name", ["clean", "json", "binance", "parquet"])
+def test_the_instrument_column_can_be_ignored(run, name):
+    flags = ["--field=instrument=@none", *["--format=binance"] * (name == "binance")]
+    assert [row[:2] for row in run("summarize", SAVED[name], *flags).rows] == [["ticks", "3"]]

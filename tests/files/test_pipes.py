@@ -73,6 +73,6 @@ def test_a_terminal_shows_progress(write):
 
 
 def test_only_reading_a_file_loads_polars():
-    modules = "tickstats, tickstats_cli.main, tickstats_cli.file_options"
+    modules = "tickstats, tickstats_cli.main, tickstats_cli.serve, tickstats_cli.demo"
     code = f"import sys, {modules}; print('polars' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

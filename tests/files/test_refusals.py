@@ -116,8 +116,8 @@ def test_a_reading_that_may_surprise_is_announced(run, content, note):
             ["--field=amount=id", "--field=instrument=@none", "--skip-bad"],
             "none of its 40 rows",
         ),
-        ('{"time": 1, "px": 1}', ["--field=instrument=@key"], "a file has none"),
-        ('{"time": 1, "px": 1}', ["--field=amount=@none"], "the price ('@none') is missing"),
+        ('{"time": 1, "px": 1}', ["--where=@key=A"], "a file has none"),
+        ('{"time": 1, "px": 1}', ["--field=amount=@none"], "is not a path"),
         ('{"time": 1, "px": 1}', ["--field=amount=a[0]"], "is not a path"),
     ],
 )

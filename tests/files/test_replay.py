@@ -7,6 +7,7 @@ import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
 from tests.files.reading import options
+from tests.support.service import Process
 from tests.support.tools import find_program
 from tests.support.waiting import wait_until
 from tickstats._files.options import Needs
@@ -128,3 +129,25 @@ def test_publish_fails_when_stopped_before_the_end(kafka, write):
         run.send_signal(signal.SIGINT)
         assert run.wait() == 1
         assert b"stopped after 1 " in run.stderr.read()
+
+
+def test_the_demo_serves_a_file_and_outlives_it(serve, write):
+    demo = serve(write(FILE), "--speed=10", "--where=symbol=A", command="demo")
+    wait_until(lambda: "The file has ended" in demo.log())
+    wait_until(lambda: demo.http.get("/statistics").json().get("count") == 2)
+    row = demo.http.get("/instruments/A").json()
+    assert (row["open"], row["last"], row["volume"]) == (1.5, 3, 10)
+    assert row["last_timestamp"] - row["first_timestamp"] == 200
+    assert demo.stop() == 0
+
+
+def test_the_demo_stops_at_a_bad_row(serve, write):
+    demo = serve(write("0 1\n0 oops\n"), command="demo", ready=False)
+    assert demo.process.wait(30) == 1
+    assert "line 2: the price 'oops'" in demo.log()
+
+
+def test_the_demos_file_flags_need_a_file():
+    with Process([find_program("tickstats"), "demo", "--speed=2"]) as demo:
+        assert demo.process.wait(30) == 2
+        assert "need a FILE" in demo.log()

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from tickstats._decode.format import Format
-from tickstats._decode.mapping import Mapping
+from tickstats._decode.mapping import RECORD_KEY, RECORD_TIME, Mapping
 from tickstats._decode.messages import MessageReader, Unreadable
 from tickstats._decode.paths import Marker, Origin, Path
 from tickstats._decode.presets import OWN_FORMAT, PRESETS, resolve
@@ -27,6 +27,7 @@ from tickstats._files.table import Table
 from tickstats._ticks import Ints
 
 _ONE_A_LINE = "JSON Lines has one message a line; jq -c '.[]' makes that from an array"
+_RECORD_PATHS = (RECORD_KEY, RECORD_TIME)
 _TRADE = Path("", Origin.TRADE)
 
 
@@ -36,6 +37,8 @@ def looks_like_json(opening: bytes) -> bool:
 
 
 def json_table(first: Block, blocks: Iterator[Block], options: ReadOptions, size: bool) -> Table:
+    if any(condition.path in _RECORD_PATHS for condition in options.format.flags.where):
+        raise TickstatsError("--where asks about a Kafka record, and a file has none")
     sample = Block(1, b"\n".join(first.data.split(b"\n", SAMPLE_LINES)[:-1]))
     try:
         splitter, notes = _choose_splitter(sample, options.format, size)
@@ -54,12 +57,9 @@ def _choose_splitter(
     if not format.flags.fields and format.flags.each is None:
         # Before the usual names, which would also take a feed's quotes and orders for trades.
         for name in PRESETS:
-            if name != OWN_FORMAT and _finds_trades(
-                _preset_splitter(name, Mapping(), False), sample
-            ):
-                return _preset_splitter(name, format.flags, with_size), [
-                    f"reading it as --format {name}"
-                ]
+            if name != OWN_FORMAT and _finds_trades(name, sample):
+                splitter = _preset_splitter(name, format.flags, with_size)
+                return splitter, [f"reading it as --format {name}"]
     paths, notes = _usual_paths(sample, format.flags, with_size)
     return _Splitter([(format.flags, paths)]), notes
 
@@ -68,8 +68,9 @@ def _preset_splitter(name: str, flags: Mapping, with_size: bool) -> "_Splitter":
     return _Splitter([(mapping, _paths_of(mapping, with_size)) for mapping in resolve(name, flags)])
 
 
-def _finds_trades(splitter: "_Splitter", sample: Block) -> bool:
-    return not splitter.cells(sample).drop_nulls(["instrument", "timestamp", "amount"]).is_empty()
+def _finds_trades(preset: str, sample: Block) -> bool:
+    cells = _preset_splitter(preset, Mapping(), with_size=False).cells(sample)
+    return not cells.drop_nulls(["instrument", "timestamp", "amount"]).is_empty()
 
 
 def _paths_of(mapping: Mapping, with_size: bool) -> dict[str, str]:
@@ -85,7 +86,7 @@ def _usual_paths(
     sample: Block, flags: Mapping, with_size: bool
 ) -> tuple[dict[str, str], list[str]]:
     """Treats the trades' keys, and the paths that were typed, as the columns of a table."""
-    selection = Selection(replace(flags, where=()))
+    selection = _selection(replace(flags, where=()))
     whole_trades = MessageReader([(*selection.route_to(_TRADE), Marker.DIGITS)])
     messages, _, faults = _messages(sample, whole_trades)
     trades = selection.find(messages).nodes
@@ -104,6 +105,18 @@ def _usual_paths(
     return {role: header[at] for role, at in roles.positions.items()}, roles.notes
 
 
+def _selection(mapping: Mapping) -> Selection:
+    absent: dict[str, Any] = {
+        role: None for role, path in mapping.fields.items() if path == NO_COLUMN
+    }
+    return Selection(replace(mapping, **absent))
+
+
+def _path(text: str) -> Path:
+    """A file has no Kafka records, so `@timestamp` is a key like any other, as in log files."""
+    return Path(text, Origin.TRADE, (text,)) if text in _RECORD_PATHS else Path.parse(text)
+
+
 def _is_path(key: str) -> bool:
     try:
         Path.parse(key)
@@ -118,16 +131,13 @@ class _Splitter:
     def __init__(self, mappings: Sequence[tuple[Mapping, dict[str, str]]]) -> None:
         self.names = {role: show(path) for role, path in mappings[0][1].items()}
         self._finders = [
-            (Selection(mapping), {role: Path.parse(text) for role, text in paths.items()})
+            (_selection(mapping), {role: _path(text) for role, text in paths.items()})
             for mapping, paths in mappings
         ]
         routes = []
         for selection, paths in self._finders:
             routes += selection.routes()
-            for path in paths.values():
-                if path.origin not in (Origin.TRADE, Origin.MESSAGE):
-                    raise ValueError(f"{path.text} belongs to a Kafka record, and a file has none")
-                routes.append((*selection.route_to(path), Marker.DIGITS))
+            routes += [(*selection.route_to(path), Marker.DIGITS) for path in paths.values()]
         self._reader = MessageReader(routes)
 
     def cells(self, block: Block) -> pl.DataFrame:
