@@ -83,7 +83,7 @@ class _Describer:
         return described
 
     def _problems(self, operation: Operation) -> Json:
-        kinds = list(operation.problems)
+        kinds = [*operation.problems, problems.URL_TOO_LONG, problems.HEAD_TOO_LARGE]
         if operation.parameters:
             kinds.append(problems.BAD_PARAMETER)
         if operation.needs_token:

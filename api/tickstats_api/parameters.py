@@ -77,11 +77,16 @@ def _interval_ms(text: str) -> int:
 
 
 _INTERVALS = f"{format_duration(_MIN_INTERVAL_MS)} to {format_duration(_MAX_INTERVAL_MS)}"
-_DURATION = {"type": "string", "pattern": DURATION_PATTERN, "examples": ["10s"]}
+_DURATION = {"type": "string", "pattern": f"^{DURATION_PATTERN}$", "examples": ["10s"]}
 NAME_SCHEMA = {"type": "string", "minLength": 1, "maxLength": MAX_INSTRUMENT_CHARS}
 
 WINDOWED = (
-    Parameter("window", "The window's length, up to `--retain`.", _DURATION, parse_duration_ms),
+    Parameter(
+        "window",
+        "The window's length, from `--resolution` to `--retain`.",
+        _DURATION,
+        parse_duration_ms,
+    ),
     Parameter("max_lag", "A tighter limit than `--max-lag`.", _DURATION, parse_duration_ms),
     _flag("allow_stale", "Give an incomplete answer rather than a 503."),
 )

@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tickstats._decode.native import BadField, NotAnObject, parse_tick
+from tickstats._decode.values import DECIMAL_TEXT
 from tickstats._service.writes import (
     MaybeWrittenError,
     NotWrittenError,
@@ -41,7 +42,12 @@ _ADDED = {
 
 
 def _tick_schema(default_instrument: str | None) -> dict[str, Any]:
-    number = {"type": ["number", "string"], "minimum": -MAX_MAGNITUDE, "maximum": MAX_MAGNITUDE}
+    number = {
+        "type": ["number", "string", "null"],
+        "minimum": -MAX_MAGNITUDE,
+        "maximum": MAX_MAGNITUDE,
+        "pattern": f"^{DECIMAL_TEXT.pattern}$",
+    }
     name = NAME_SCHEMA
     if default_instrument:
         name = name | {"type": ["string", "null"], "default": default_instrument}
@@ -52,13 +58,19 @@ def _tick_schema(default_instrument: str | None) -> dict[str, Any]:
             "amount": number | {"description": "The price: a number or a decimal string."},
             "price": number | {"description": "Another name for `amount`; never both."},
             "timestamp": {
-                "type": ["number", "string"],
                 "description": "Epoch milliseconds or RFC 3339. Other units are told by magnitude.",
+                "anyOf": [
+                    {"type": ["number", "string"], "pattern": number["pattern"]},
+                    {"type": "string", "format": "date-time"},
+                ],
             },
-            "size": number | {"type": ["number", "string", "null"], "minimum": 0},
+            "size": number | {"minimum": 0, "description": "The traded quantity."},
         },
         "required": ["timestamp"] if default_instrument else ["instrument", "timestamp"],
-        "oneOf": [{"required": ["amount"]}, {"required": ["price"]}],
+        "oneOf": [
+            {"required": [field], "properties": {field: {"type": ["number", "string"]}}}
+            for field in ("amount", "price")
+        ],
         "examples": [{"instrument": "IBM.N", "amount": 12.3, "timestamp": 1478192204000}],
     }
 

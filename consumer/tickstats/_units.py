@@ -5,18 +5,15 @@ from decimal import Decimal
 
 _MS_PER_UNIT = {"ms": 1, "s": 1_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _BYTES_PER_UNIT = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
-_NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
-DURATION_PATTERN = rf"^({_NUMBER})({'|'.join(_MS_PER_UNIT)})$"
+# Always a whole number of milliseconds.
+DURATION_PATTERN = r"[0-9]{1,12}(ms|(\.[0-9]{1,3})?[smhd])"
 
 
 def parse_duration_ms(text: str) -> int:
-    match = re.fullmatch(DURATION_PATTERN, text)
-    if not match:
-        raise ValueError(f"{text[:40]!r} is not a duration such as 500ms, 60s or 5m")
-    milliseconds = Decimal(match[1]) * _MS_PER_UNIT[match[2]]
-    if milliseconds != int(milliseconds):
-        raise ValueError(f"{text!r} is not a whole number of milliseconds")
-    return int(milliseconds)
+    if not re.fullmatch(DURATION_PATTERN, text):
+        raise ValueError(f"{text[:40]!r} is not a duration such as 500ms, 1.5s or 5m")
+    number = text.rstrip("smhd")
+    return int(Decimal(number) * _MS_PER_UNIT[text.removeprefix(number)])
 
 
 def format_duration(milliseconds: int) -> str:
@@ -28,7 +25,7 @@ def format_duration(milliseconds: int) -> str:
 
 
 def parse_bytes(text: str) -> int:
-    match = re.fullmatch(rf"({_NUMBER}) ?({'|'.join(_BYTES_PER_UNIT)})", text.lower())
+    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?([kmg]i?b)", text.lower())
     if not match:
         raise ValueError(f"{text[:40]!r} is not a size such as 512MB or 2GB")
     return int(Decimal(match[1]) * _BYTES_PER_UNIT[match[2]])

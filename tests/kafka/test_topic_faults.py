@@ -57,6 +57,17 @@ def test_frozen_for_longer_than_the_window(traffic, serve):
     traffic.check(service, 3_000)
 
 
+def test_a_consumer_that_falls_behind_on_every_partition_names_its_lag(traffic, serve):
+    # Each fetch brings one batch, and is followed by a long pause.
+    slow = ["queued.min.messages=1", "fetch.queue.backoff.ms=500", "max.partition.fetch.bytes=1"]
+    service = serve(*traffic.flags, "--max-lag", "500ms", *(f"-X{setting}" for setting in slow))
+    producer = plain_producer(traffic.kafka, batch_num_messages=50)
+    traffic.write(producer, trades := traffic.some_trades(1_500))
+    traffic.trades += trades
+    wait_refusing(service, "the lag is", "above the 500ms allowed", "records behind")
+    traffic.check(service)
+
+
 def test_aborted_ticks_never_count_and_an_open_transaction_is_lag(traffic, serve):
     producer = plain_producer(traffic.kafka, transactional_id=traffic.topic)
     producer.init_transactions(30)
