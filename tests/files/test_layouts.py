@@ -52,6 +52,11 @@ SAVED = {
     "quoted and spaced": each('"{}", "{}", "{}"', '"symbol", "time", "price"\n'),
     "title": "Trades of 14 November 2023, 22:13\nDate,2023-11-14\n,,\n\n" + CLEAN,
     "title without a header": each("{},{},{}", "Trades 2023\n\n"),
+    "ruled": each(" {} | {} | {}", " symbol | time | price\n--------+------+------\n"),
+    "names in another language": "Symbol;Datum;Uhrzeit;Kurs\n"
+    + "".join(f"{n};14.11.2023;22:13:2{t[-1]};{p}\n" for n, t, p in ROWS),
+    "time of day under another name": "id,date,hms,price\n"
+    + "".join(f"{n},20231114,22132{t[-1]},{p}\n" for n, t, p in ROWS),
     "separator line": "sep=;\n" + SEMICOLONS,
     "blank rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
     "joined files": CLEAN.replace("\nNA", "\nsymbol,time,price\nNA"),
@@ -116,6 +121,9 @@ def test_parquet_is_read_in_pieces(write, monkeypatch):
     [
         ("1315922016,5.8,0.25\n", ("ticks", 1315922016 * 10**9, 5.8, 0.25)),
         ("007,1000,1.5\n", ("007", 10**12, 1.5)),
+        ("NA,1000,1.5\n", ("NA", 10**12, 1.5)),
+        ("B,1000,1.5,S\n", ("B", 10**12, 1.5)),
+        ("02.01.1970;00:00:01;1,5\n", ("ticks", 86_401 * 10**9, 1.5)),
         ("7,1700000000,1.5\n", ("7", 17 * 10**17, 1.5)),
         ("1000 1,5\n", ("ticks", 10**12, 1.5)),
         ("19700102;000001;1.5;3\n", ("ticks", 86_401 * 10**9, 1.5, 3)),

@@ -21,7 +21,7 @@ class Kind(Enum):
 
 _PATTERNS = {
     Kind.EPOCH: r"[12]\d{9}(\d{3}){0,3}([.,]\d+)?|(19|20)\d\d[01]\d[0-3]\d{5,}(\.\d+)?",
-    Kind.DATE: r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d",
+    Kind.DATE: r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d|\d{1,4}\.\d\d?\.\d{1,4}",
     Kind.NUMBER: r"[-+]?[$€£¥]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?",
     Kind.CLOCK: rf"{CLOCK}{ZONE}",
 }

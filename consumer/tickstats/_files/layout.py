@@ -1,6 +1,7 @@
 """Finds the separator, the header and the first row of data in a text file's opening lines."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from tickstats._files.names import is_usual, matching
 
 SAMPLE_LINES = 200
 WHITE_SPACE = " "
+_RULE = re.compile(r"[ |]*[-=]{2}[-=+|,;\s]*")  # as SQL clients draw under a header
 _SEPARATORS = ("\t", ";", "|", ",", WHITE_SPACE)  # the earlier wins a tie
 
 
@@ -61,6 +63,8 @@ def _layout_with(separator: str, lines: list[str], typed_names: Collection[str])
     at = _header_index(rows[:start], width, typed_names)
     if at is not None:
         header, skipped = _fitted(rows[at], rows[start] if data else [], separator), at + 1
+        if skipped < len(lines) and _RULE.fullmatch(lines[skipped]):
+            skipped += 1
     elif data:
         # Damaged rows above the first sound one are to be reported, not taken for a title.
         header, skipped = None, start

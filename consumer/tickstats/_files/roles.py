@@ -13,6 +13,7 @@ MAX_LISTED_COLUMNS = 20
 _WORDS = {"amount": "price", "timestamp": "time", "date": "date"}
 _TIMES = (Kind.EPOCH, Kind.INSTANT, Kind.DATE)
 _SIDES = {"buy", "sell", "bid", "ask", "b", "s", "true", "false"}
+_HHMMSS = re.compile(r"([01]?\d|2[0-3])[0-5]\d[0-5]\d(\d{3})*([.,]|$)")
 _CLOCK_DIGITS = re.compile(r"(\d{1,9}|\d{11,12}|\d{14,15})([.,]\d+)?")
 
 
@@ -73,8 +74,7 @@ class Roles:
         dates = self._named("date")
         if self._is_open("timestamp"):
             self._take("timestamp", dates or self._free(*_TIMES))
-            # A date's time of day, under a name that we do not know.
-            if (clocks := self._free(Kind.CLOCK)) and self._kind("timestamp") is Kind.DATE:
+            if self._kind("timestamp") is Kind.DATE and (clocks := self._clocks_of_other_names()):
                 self.positions["date"] = self.positions.pop("timestamp")
                 self._take("timestamp", clocks)
         elif "date" not in self.positions and self._is_clock(self.positions["timestamp"]):
@@ -84,6 +84,20 @@ class Roles:
         self._require("timestamp", "amount")
         if "instrument" not in self._fields:
             self._doubt_instrument()
+
+    def _clocks_of_other_names(self) -> list[int]:
+        """Times of day with colons, or else as digits just after the date."""
+        after = self.positions["timestamp"] + 1
+        is_digits = (
+            after in self._free(Kind.NUMBER)
+            and self._leaves_a_price()
+            and not names.is_usual(self._header[after])
+            and all(map(_HHMMSS.match, self._cells[after]))
+        )
+        return self._free(Kind.CLOCK) or [after] * is_digits
+
+    def _leaves_a_price(self) -> bool:
+        return "amount" in self.positions or len(self._free(Kind.NUMBER)) > 1
 
     def _doubt_instrument(self) -> None:
         at = self.positions.get("instrument")
@@ -119,7 +133,13 @@ class Roles:
         self._require("amount")
         if self._is_open("instrument"):
             before = [at for at in self._free(Kind.NUMBER) if at < self.positions["amount"]]
-            ids = self._instrument_like(self._free(Kind.TEXT)) or before
+            # Ahead of the time even B or NA is a name, and not a side or a gap.
+            words = [
+                at
+                for at in self._free(Kind.TEXT, Kind.EMPTY)
+                if at < time_at and any(self._cells[at])
+            ]
+            ids = words or self._instrument_like(self._free(Kind.TEXT)) or before
             if any(_counts_up(self._cells[at]) for at in ids):
                 raise self._ask("instrument", "a column counts up as if it numbered the rows")
             self._take("instrument", ids)
@@ -134,10 +154,12 @@ class Roles:
             numbers = [at for at in self._free(Kind.NUMBER) if not _is_padded(self._cells[at])]
             times = numbers[:1] if len(numbers) + ("amount" in self.positions) == 2 else numbers
         self._take("timestamp", times)
-        if self._kind("timestamp") is Kind.DATE and (after := times[0] + 1) in self._free(*Kind):
-            leaves_a_price = "amount" in self.positions or len(self._free(Kind.NUMBER)) > 1
-            if self._kinds[after] is Kind.CLOCK or (leaves_a_price and self._is_clock(after)):
-                self.positions.update(date=times[0], timestamp=after)
+        if self._kind("timestamp") is not Kind.DATE or (after := times[0] + 1) not in self._free(
+            *Kind
+        ):
+            return
+        if self._kinds[after] is Kind.CLOCK or (self._leaves_a_price() and self._is_clock(after)):
+            self.positions.update(date=times[0], timestamp=after)
 
     def _is_open(self, role: str) -> bool:
         is_wanted = role != "size" or self._with_size

@@ -113,6 +113,10 @@ class TimeReader:
             advice = "does not fit --time-format"
         elif self.is_epoch and text.replace(".", "", 1).isdigit():
             advice = "is centuries away; give its unit with --time-unit"
+        elif self._clock_digits:
+            advice = (
+                "is not a known time; see --time-format, or --time-unit if it counts from midnight"
+            )
         else:
             advice = "is not a time in a known layout; give the layout with --time-format"
         if self._timezone != "UTC" and not self.is_epoch:
