@@ -4,17 +4,19 @@ import json
 import re
 import subprocess
 import sys
+import time
 from functools import partial
 
 from benchmarks.backlog import Market, WrongResult, instrument_name, now_ms
 from benchmarks.bench import Bench, loaded_service
 from benchmarks.formats import ARRAYS
 from benchmarks.latency import latencies_during, median_s, p99_ms, seconds
-from benchmarks.probe import Connection, check_service, drain
+from benchmarks.probe import Connection, check_service, outcomes
 from benchmarks.report import Row, ratios
 from tests.support.ports import free_port
-from tests.support.service import Server, Service
+from tests.support.service import READY_TIMEOUT_S, Server, Service
 from tests.support.tools import ROOT, find_program
+from tests.support.waiting import wait_until
 
 WRK_SECONDS = 4
 WRK_CONNECTIONS = 32
@@ -57,16 +59,27 @@ def while_saturated(bench: Bench) -> list[Row]:
     def run() -> float:
         backlog = bench.backlog(Market(bench.ticks))
         with Service(*backlog.serve_flags()) as service:
-            latencies = latencies_during(
-                partial(drain, service, backlog.ticks),
-                service.wait_listening(),
-                "/statistics?allow_stale=true",
-            )
+            service.wait_listening()
+            wait_until(lambda: outcomes(service), explain=service.log)
+            path = "/statistics?allow_stale=true"
+            latencies = latencies_during(partial(_wait_caught_up, service), service, path)
             check_service(service, backlog)
         return p99_ms(latencies)
 
     name = "`/statistics` p99 while ingest is saturated"
     return [Row(name, bench.repeat(name, run), "ms", at_most=10)]
+
+
+def _wait_caught_up(service: Service) -> None:
+    """Rarely and cheaply, so that watching does not delay the requests that are timed."""
+    deadline = time.monotonic() + READY_TIMEOUT_S
+    with Connection(service) as connection:
+        while time.monotonic() < deadline:
+            connection.request("GET", "/readyz")
+            with connection.getresponse() as response:
+                if response.read() and response.status == 200:
+                    return
+            time.sleep(0.1)
 
 
 def ranking(bench: Bench) -> list[Row]:

@@ -84,6 +84,7 @@ NOT_OBJECTS = [
     (b"{oops", "malformed", "not JSON"),
     (encode(tick())[:-1], "malformed", "truncated"),
     (encode(tick()) * 2, "malformed", "trailing characters"),
+    (encode(tick(other=float("nan"))) * 2, "malformed", "not JSON"),
     (spelt("instrument", b'"\xff"'), "malformed", "UTF-8"),
     (spelt("other", b"[" * 100_000), "malformed", "nested too deeply"),
     (spelt("amount", b"9" * 5_000), "malformed", "out of range"),

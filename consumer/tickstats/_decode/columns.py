@@ -20,7 +20,7 @@ from tickstats._decode.values import (
     read_size,
     read_trade_id,
 )
-from tickstats._ticks import MAX_INSTRUMENT_CHARS, MAX_MAGNITUDE, Floats, Ints
+from tickstats._ticks import MAX_INSTRUMENT_CHARS, MAX_MAGNITUDE, Floats, Ints, floats
 
 Instrument = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_INSTRUMENT_CHARS)]
 Amount = Annotated[float, msgspec.Meta(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
@@ -62,7 +62,7 @@ class ColumnChecker:
 
     def amounts(self, column: list[Any], label: str, scale: Decimal | None) -> Floats:
         numbers = _convert(column, _AMOUNTS, strict=False)
-        amounts = np.array(numbers or self._one_by_one(column, label, read_amount, 0.0), np.float64)
+        amounts = floats(numbers or self._one_by_one(column, label, read_amount, 0.0))
         if scale is None:
             return amounts
         # Dividing by 100 gives the double nearest to 12.34, where multiplying by 0.01 may not.
@@ -76,8 +76,7 @@ class ColumnChecker:
         numbers = _convert(column, _SIZES, strict=False)
         if numbers is None and column.count(None) == len(column):
             return np.zeros(len(column))
-        sizes = numbers or self._one_by_one(column, label, read_size, 0.0, required=False)
-        return np.array(sizes, np.float64)
+        return floats(numbers or self._one_by_one(column, label, read_size, 0.0, required=False))
 
     def times_ns(self, column: list[Any], label: str, unit: TimeUnit | None) -> Ints:
         times_ns = read_uniform_times_ns(column, unit)
@@ -105,16 +104,21 @@ class ColumnChecker:
         if len(faults) == len(column):
             return converted
         missing = (Reason.MISSING_FIELD, f"{label}: missing")
+        last_bad, last_fault = None, missing
         for row, value in enumerate(column):
             if row in faults:
                 continue
-            if value is not None:
+            if value is None:
+                if required:
+                    faults[row] = missing
+            elif value is last_bad:  # as every NaN and true of a flood is
+                faults[row] = last_fault
+            else:
                 try:
                     converted[row] = read(value)
                 except BadField as error:
-                    faults[row] = (error.reason, f"{label}: {error}")
-            elif required:
-                faults[row] = missing
+                    last_bad, last_fault = value, (error.reason, f"{label}: {error}")
+                    faults[row] = last_fault
         return converted
 
 

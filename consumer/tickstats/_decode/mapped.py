@@ -1,6 +1,6 @@
 """The decoder for any list of mappings. Each message goes to the first that finds a trade in it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,12 +25,18 @@ class MappedDecoder:
     def decode(self, records: Sequence[Record], values: list[bytes | None]) -> Decoded:
         messages = self.messages.read_all(values)
         if messages is None:
-            return self.decode_with(records, lambda source: self.messages.read(values[source]))
+            return self.decode_read(records, list(map(self.messages.read, values)))
         return merge(self._read_trades(Rows(records, messages, messages, np.arange(len(values)))))
 
-    def decode_with(self, records: Sequence[Record], read: Callable[[int], Any]) -> Decoded:
-        """Takes each record's message from `read`, which may raise Unreadable."""
-        rows, unreadable = _read_each(records, read)
+    def decode_read(self, records: Sequence[Record], messages: list[Any]) -> Decoded:
+        """Takes each record's message, or an Unreadable in its place."""
+        is_readable = [type(message) is not Unreadable for message in messages]
+        rows = Rows(records, messages, messages, np.arange(len(messages))).where(is_readable)
+        unreadable = [
+            Refusal(source, message.reason, message.detail)
+            for source, message in enumerate(messages)
+            if not is_readable[source]
+        ]
         unread = nothing(self._identity)
         unread.refusals = unreadable
         if self._skips_tombstones:
@@ -62,17 +68,3 @@ class MappedDecoder:
                     break
                 unclaimed = unclaimed.where(is_unclaimed[unclaimed.sources].tolist())
         return claims, int(outcomes.sum()) - sum(len(kept) for _, kept in claims)
-
-
-def _read_each(records: Sequence[Record], read: Callable[[int], Any]) -> tuple[Rows, list[Refusal]]:
-    messages: list[Any] = [None] * len(records)
-    readable = []
-    unreadable = []
-    for source in range(len(records)):
-        try:
-            messages[source] = read(source)
-            readable.append(source)
-        except Unreadable as error:
-            unreadable.append(Refusal(source, *error.args))
-    nodes = [messages[source] for source in readable]
-    return Rows(records, messages, nodes, np.array(readable, np.int64)), unreadable

@@ -19,27 +19,30 @@ DECODE_ERRORS = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
 
 # What Python's and Windows' writers put into otherwise sound JSON.
 _NEARLY_JSON = re.compile(rb"NaN|Infinity|\\u[dD]|\xef\xbb\xbf")
-_decode_nearly_json = json.JSONDecoder(parse_float=Decimal).decode
+_BARE_NAN = re.compile(rb"NaN[,}\]]")
+_decode_nearly_json = json.JSONDecoder(parse_float=Decimal).raw_decode
 
 
-class Unreadable(Exception):
-    """A whole message gives nothing."""
+class Unreadable(msgspec.Struct, gc=False):
+    """Stands in for a message that gives nothing. Raising it would slow a flood of them."""
 
-    args: tuple[Reason, str]
+    reason: Reason
+    detail: str
 
 
-def check_size(value: bytes | None) -> bytes:
+def check_size(value: bytes | None) -> bytes | Unreadable:
     if value is None:
-        raise Unreadable(Reason.NULL_VALUE, "the record has no value")
+        return Unreadable(Reason.NULL_VALUE, "the record has no value")
     if len(value) > MAX_MESSAGE_BYTES:
-        raise Unreadable(Reason.TOO_LARGE, f"{len(value)} bytes; the limit is {MAX_MESSAGE_BYTES}")
+        return Unreadable(Reason.TOO_LARGE, f"{len(value)} bytes; the limit is {MAX_MESSAGE_BYTES}")
     return value
 
 
 def all_small(values: Sequence[Any]) -> bool:
     """Whether `check_size` would pass every one."""
     try:
-        return sum(map(len, values)) <= MAX_MESSAGE_BYTES or (
+        # Joining is the quickest way to add up the lengths.
+        return len(b"".join(values)) <= MAX_MESSAGE_BYTES or (
             max(map(len, values)) <= MAX_MESSAGE_BYTES
         )
     except TypeError:
@@ -64,25 +67,36 @@ class MessageReader:
             return None
 
     def read(self, value: bytes | None) -> Any:
-        value = check_size(value)
+        """The message, or an Unreadable."""
+        if value is None or len(value) > MAX_MESSAGE_BYTES:
+            return check_size(value)
+        # A feed that writes NaN tends to write it often, and failing first would double the cost.
+        if _BARE_NAN.search(value) and (message := self._read_nearly_json(value)) is not None:
+            return message
         try:
             return self._decode(value)
         except msgspec.ValidationError:  # the type admits everything but numbers like 1e999
             detail = "a number is out of range"
         except RecursionError:
-            raise Unreadable(Reason.MALFORMED, "JSON is nested too deeply") from None
+            return Unreadable(Reason.MALFORMED, "JSON is nested too deeply")
         except DECODE_ERRORS as error:
             if len(value) >= 5 and value[0] == 0 and value[1] < 0x20:
                 detail = "starts like a Schema Registry message; set --schema-registry"
-                raise Unreadable(Reason.REGISTRY_FRAMING, detail) from None
+                return Unreadable(Reason.REGISTRY_FRAMING, detail)
             detail = f"not JSON: {str(error).removeprefix('JSON is malformed: ')}"
             if not _NEARLY_JSON.search(value):
-                raise Unreadable(Reason.MALFORMED, detail) from None
-        # The standard library lets these through, so that they cost only the trade they are in.
+                return Unreadable(Reason.MALFORMED, detail)
+        message = self._read_nearly_json(value)
+        return Unreadable(Reason.MALFORMED, detail) if message is None else message
+
+    def _read_nearly_json(self, value: bytes) -> Any:
+        """The standard library lets NaN and its like through, so they cost only their own trade."""
         try:
-            return self.adopt(_decode_nearly_json(value.removeprefix(BOM_UTF8).decode()))
+            text = value.removeprefix(BOM_UTF8).strip(b" \t\r\n").decode()
+            message, end = _decode_nearly_json(text)
         except (ValueError, ArithmeticError, RecursionError):
-            raise Unreadable(Reason.MALFORMED, detail) from None
+            return None
+        return self.adopt(message) if end == len(text) else None
 
     def adopt(self, message: object) -> Any:
         """The same for a message that is already dicts and lists."""
@@ -90,4 +104,4 @@ class MessageReader:
             return msgspec.convert([message], self._holder_type).message
         except DECODE_ERRORS as error:
             detail = f"not shaped as the mapping says: {str(error).partition(' - at ')[0][:100]}"
-            raise Unreadable(Reason.MALFORMED, detail) from None
+            return Unreadable(Reason.MALFORMED, detail)

@@ -1,7 +1,8 @@
 """Our own format: a strict decoder for the usual spelling, with the general one behind it."""
 
 from collections.abc import Callable, Sequence
-from itertools import chain
+from functools import reduce
+from operator import iadd
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -30,7 +31,7 @@ from tickstats._decode.values import (
     read_size,
     show,
 )
-from tickstats._ticks import Tick, Ticks
+from tickstats._ticks import Tick, Ticks, floats, ints
 
 __all__ = ["BadField", "NativeDecoder", "NotAnObject", "parse_tick"]
 
@@ -84,19 +85,18 @@ class NativeDecoder:
         except AttributeError:  # some are arrays, which is cheaper to find out than to ask
             groups = [message if type(message) is list else (message,) for message in messages]
         lengths = list(map(len, groups))
-        decoded = self._tick_columns(list(chain.from_iterable(groups)))
+        decoded = self._tick_columns(reduce(iadd, groups, []))
         decoded.sources = np.repeat(np.arange(len(groups)), lengths)
         decoded.skipped = lengths.count(0)
         return decoded
 
     def _tick_columns(self, usual: list[_UsualTick]) -> Decoded:
-        count = len(usual)
         instruments = [tick.instrument for tick in usual]
         ticks = Ticks(
             instruments,
-            np.fromiter([tick.amount for tick in usual], np.float64, count),
-            np.fromiter([tick.timestamp for tick in usual], np.int64, count),
-            np.fromiter([tick.size or 0.0 for tick in usual], np.float64, count),
+            floats([tick.amount for tick in usual]),
+            ints([tick.timestamp for tick in usual]),
+            floats([tick.size or 0.0 for tick in usual]),
         )
         if self._identity is None:
             return Decoded(ticks)
@@ -146,10 +146,9 @@ def parse_tick(body: bytes, default_instrument: str | None = None) -> Tick:
 
 
 def _body_fields(body: bytes) -> list[object]:
-    try:
-        message = _body_reader.read(body)
-    except Unreadable as error:
-        raise NotAnObject(f"the body must be a JSON object; {error.args[1]}") from None
+    message = _body_reader.read(body)
+    if isinstance(message, Unreadable):
+        raise NotAnObject(f"the body must be a JSON object; {message.detail}")
     if not isinstance(message, msgspec.Struct):
         raise NotAnObject(f"the body must be a JSON object, not {show(message)}")
     return [follow([message], [name])[0] for name in _BODY_FIELDS]

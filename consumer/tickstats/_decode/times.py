@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tickstats._decode.values import DECIMAL_TEXT, BadField, FarFuture, show
-from tickstats._ticks import Ints
+from tickstats._ticks import Ints, ints
 
 TimeUnit = Literal["s", "ms", "us", "ns"]
 NS_PER_UNIT: dict[TimeUnit, int] = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -51,7 +51,7 @@ def read_uniform_times_ns(column: list[Any], unit: TimeUnit | None) -> Ints | No
     kinds = set(map(type, column))
     try:
         if kinds == {int}:
-            return _uniform_epochs(np.array(column, np.int64), unit)
+            return _uniform_epochs(ints(column), unit)
         if kinds == {str}:
             return _uniform_rfc_3339(column) if ":" in column[0] else _uniform_digits(column, unit)
     except (ValueError, OverflowError):

@@ -161,12 +161,11 @@ def _messages(block: Block, reader: MessageReader) -> tuple[Rows, Ints, list[tup
     if messages is None:
         numbered, lines, messages = zip(lines, texts, strict=True), [], []
         for line, text in numbered:
-            if text.strip():
-                try:
-                    messages.append(reader.read(text))
-                    lines.append(line)
-                except Unreadable as error:
-                    faults.append((line, error.args[1]))
+            if not isinstance(message := reader.read(text), Unreadable):
+                messages.append(message)
+                lines.append(line)
+            elif text.strip():
+                faults.append((line, message.detail))
     rows = Rows((), messages, messages, np.arange(len(messages)))
     return rows, np.array(lines, np.int64), faults
 

@@ -25,7 +25,7 @@ def new_consumer(
     return Consumer(
         settings.client_config(
             # Otherwise a full local queue stalls a replay for a second at a time.
-            {"fetch.queue.backoff.ms": 10, **defaults},
+            {"fetch.queue.backoff.ms": 10, "enable.auto.offset.store": False, **defaults},
             {
                 "group.id": "tickstats",  # Required by the client, though no group is joined.
                 "enable.auto.commit": False,

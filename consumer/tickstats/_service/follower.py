@@ -183,7 +183,10 @@ class Follower:
 
 
 def _not_yet_applied(run: Sequence[Record], position: int) -> Sequence[Record]:
-    """Leaves out records that are delivered a second time."""
+    """Leaves out records that are delivered a second time. Most runs are plainly all new."""
+    first = run[0].offset()
+    if first >= position and run[-1].offset() - first == len(run) - 1:
+        return run
     offsets = np.array([position - 1, *[record.offset() for record in run]])
     is_new = offsets[1:] > np.maximum.accumulate(offsets[:-1])
     return run if is_new.all() else list(compress(run, is_new))

@@ -17,11 +17,20 @@ _IDLE_WAIT_S = 0.1
 _CHORES_EVERY_S = 0.05
 _RETRY_AFTER_S = 0.5
 # Requests wait while a batch is folded, so its size follows the time that the last one took.
-_BATCH_TARGET_S = 0.001
-_MIN_BATCH, _MAX_BATCH = 8, 1_000
+_BATCH_TARGET_S, _BATCH_CEILING_S = 0.001, 0.0025
+_MIN_BATCH, _MAX_BATCH = 2, 1_000
 _STUCK_AFTER_S = 30.0
 
 logger = logging.getLogger("tickstats")
+
+
+def next_batch_limit(limit: int, records: int, took_s: float) -> int:
+    if took_s > _BATCH_CEILING_S:
+        # In proportion, so that huge messages hold requests up once and not again and again.
+        return max(_MIN_BATCH, int(records * _BATCH_CEILING_S / took_s))
+    if took_s < _BATCH_TARGET_S and records >= limit:
+        return min(_MAX_BATCH, limit * 5 // 4 + 1)
+    return limit
 
 
 class Ingest:
@@ -117,6 +126,8 @@ class Ingest:
             for future, offsets in self._awaited.items():
                 if not future.done() and self.has_applied(offsets):
                     future.set_result(None)
+            # A request takes two turns of the loop: one to be read, and one to be answered.
+            await asyncio.sleep(0)
             await asyncio.sleep(0)
 
     async def _next_batch(self, worker: Worker) -> Batch:
@@ -143,10 +154,7 @@ class Ingest:
             began = time.perf_counter()
             self.follower.apply(batch, self._generation)
             took_s = time.perf_counter() - began
-        if took_s > 2 * _BATCH_TARGET_S:
-            self._batch_limit = max(_MIN_BATCH, self._batch_limit * 3 // 4)
-        elif took_s < _BATCH_TARGET_S and batch.record_count() >= self._batch_limit:
-            self._batch_limit = min(_MAX_BATCH, self._batch_limit * 5 // 4)
+        self._batch_limit = next_batch_limit(self._batch_limit, batch.record_count(), took_s)
 
     async def _do_chores(self) -> None:
         follower = self.follower

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
+from operator import attrgetter
 from typing import NamedTuple
 
 from tickstats._decode.protocol import Decoded, Reason, Record, Refusal
@@ -119,6 +120,7 @@ class Intake:
                 places.tolist(), (timestamps_ms[ahead] - now_ms).tolist(), strict=True
             )
         ]
+        decoded.refusals.sort(key=attrgetter("source"))
         _keep(decoded, ~(is_old | is_ahead))
 
     def _store(self, source: int, decoded: Decoded, now_ms: int, live: bool) -> None:

@@ -20,9 +20,9 @@ _OVERHEAD_BYTES = 20_000
 
 
 class Bucket:
-    def __init__(self, start_ms: int, resolution_ms: int) -> None:
+    def __init__(self, start_ms: int, resolution_ms: int, expected_series: int) -> None:
         self.start_ms = start_ms
-        self.by_series = SummaryTable()
+        self.by_series = SummaryTable(expected_keys=expected_series)
         self.detail = Detail(start_ms)
         self._resolution_ms = resolution_ms
         self._cells_per_source = 1_000 // resolution_ms

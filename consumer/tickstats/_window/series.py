@@ -6,15 +6,21 @@ Keeping sources apart lets one be forgotten, and lets an instrument arrive on se
 import heapq
 import sys
 from array import array
-from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from tickstats._ticks import Ints
+from tickstats._ticks import Ints, ints
+from tickstats._window.name_cache import NameCache
 
 # A series' dictionary entry, number and places in the columns here, besides its name.
 _BYTES_PER_SERIES = 130
+# Below either of these the dictionaries alone are faster than with the cache in front.
+_MANY_SERIES = 16_384
+_MANY_NAMES = 128
 _NEVER = np.iinfo(np.int64).min
 _FREE = np.iinfo(np.int64).max
 
@@ -27,33 +33,31 @@ class Roster(NamedTuple):
     leaders: Ints  # the series that stands for the instrument; -1 for one that is not in use
 
 
-class _Numbers(dict[str, int]):
-    """Known names are looked up without leaving C."""
-
-    def __init__(self, register: Callable[[str], int]) -> None:
-        self._register = register
-
-    def __missing__(self, name: str) -> int:
-        return self._register(name)
-
-
 class SeriesRegistry:
     def __init__(self) -> None:
-        self._numbers: dict[int, _Numbers] = {}  # in order of source
+        self._numbers: dict[int, dict[str, int]] = {}  # in order of source
         self._names: list[str] = []
         self._sources = array("q")
         self._leaders = array("q")
         self._last_seconds = np.empty(0, np.int64)
+        self._cache = NameCache()
         self._free: list[int] = []  # a heap: low numbers keep the buckets' indexes short
         self._released_since_compaction = 0
         self.instrument_count = 0
-        self.nbytes = 0
+        self._series_bytes = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self._series_bytes + self._cache.nbytes
 
     def number(self, source: int, names: list[str]) -> Ints:
         if source not in self._numbers:
-            self._numbers[source] = self._new_numbers(source)
-            self._numbers = dict(sorted(self._numbers.items()))
-        return np.fromiter(map(self._numbers[source].__getitem__, names), np.int64, len(names))
+            self._numbers = dict(sorted([*self._numbers.items(), (source, {})]))
+        if len(self._names) < _MANY_SERIES or len(names) < _MANY_NAMES:
+            return self._look_up(source, names)
+        if len(self._names) > self._cache.capacity:
+            self._cache = NameCache(1 << len(self._names).bit_length())
+        return self._cache.number(source, names, partial(self._look_up, source))
 
     def series_of(self, name: str) -> list[int]:
         """In order of source."""
@@ -89,8 +93,12 @@ class SeriesRegistry:
             self._compact()
         return True
 
-    def _new_numbers(self, source: int) -> _Numbers:
-        return _Numbers(lambda name: self._register(source, name))
+    def _look_up(self, source: int, names: list[str]) -> Ints:
+        numbers = self._numbers[source]
+        if len(names) > 1:
+            with suppress(KeyError):
+                return ints(itemgetter(*names)(numbers))
+        return ints([numbers[n] if n in numbers else self._register(source, n) for n in names])
 
     def _register(self, source: int, name: str) -> int:
         series = heapq.heappop(self._free) if self._free else self._extend()
@@ -101,7 +109,7 @@ class SeriesRegistry:
         self._leaders[series] = self._leaders[siblings[0]] if siblings else series
         self._last_seconds[series] = _NEVER
         self.instrument_count += not siblings
-        self.nbytes += _BYTES_PER_SERIES + sys.getsizeof(name)
+        self._series_bytes += _BYTES_PER_SERIES + sys.getsizeof(name)
         return series
 
     def _extend(self) -> int:
@@ -116,11 +124,12 @@ class SeriesRegistry:
     def _unname(self, series: int) -> None:
         name, self._names[series] = self._names[series], ""
         self._leaders[series] = -1
+        self._cache.forget(series)
         siblings = self.series_of(name)
         for sibling in siblings:
             self._leaders[sibling] = siblings[0]
         self.instrument_count -= not siblings
-        self.nbytes -= _BYTES_PER_SERIES + sys.getsizeof(name)
+        self._series_bytes -= _BYTES_PER_SERIES + sys.getsizeof(name)
 
     def _compact(self) -> None:
         """Gives back what a burst of names left behind; dictionaries never shrink by themselves."""
@@ -129,7 +138,6 @@ class SeriesRegistry:
         del self._names[end:], self._sources[end:], self._leaders[end:]
         self._last_seconds = self._last_seconds[:end].copy()
         self._free = (self._last_seconds == _FREE).nonzero()[0].tolist()
-        for source, numbers in self._numbers.items():
-            self._numbers[source] = self._new_numbers(source)
-            self._numbers[source].update(numbers)
+        self._numbers = {source: dict(numbers.items()) for source, numbers in self._numbers.items()}
+        self._cache = NameCache()
         self._released_since_compaction = 0

@@ -105,13 +105,21 @@ class Store:
                 continue
             bucket = self._buckets.get(second)
             if bucket is None:
-                bucket = self._buckets[second] = Bucket(second * 1_000, self._resolution_ms)
+                bucket = self._buckets[second] = self._new_bucket(second)
             else:
                 self._bucket_bytes -= bucket.nbytes
             bucket.fold(*ticks)
             self._bucket_bytes += bucket.nbytes
             self._series.touch(ticks.series, second)
             self.folded_ticks += len(ticks.series)
+
+    def _new_bucket(self, second: int) -> Bucket:
+        """Sized like the seconds before it, as growing a table costs more than filling it."""
+        before = [
+            self._buckets.get(second - age) for age in (1, 2, 3)
+        ]  # The last may be unfinished.
+        most = max((bucket.by_series.places.count for bucket in before if bucket), default=0)
+        return Bucket(second * 1_000, self._resolution_ms, most + most // 16)
 
     def _shed(self, source: int, timestamps_ms: Ints) -> None:
         newest_ms = int(timestamps_ms.max())

@@ -25,13 +25,13 @@ FULL_HEIGHT = 14
 # prices of up to four decimals add up as they would on paper.
 SCALE = 10_000
 
-_NOTHING = np.zeros((FULL_HEIGHT, 1))
-_NOTHING[[MIN, FIRST_MS]] = np.inf
-_NOTHING[[MAX, LAST_MS]] = -np.inf
-
 
 def empty(count: int, height: int = FULL_HEIGHT) -> Floats:
-    return _NOTHING[:height].repeat(count, axis=1)
+    summaries = np.zeros((height, count))
+    summaries[MIN], summaries[MAX] = np.inf, -np.inf
+    if height == FULL_HEIGHT:
+        summaries[FIRST_MS], summaries[LAST_MS] = np.inf, -np.inf
+    return summaries
 
 
 def split_decimal(prices: Floats) -> tuple[Floats, Floats]:
@@ -70,6 +70,9 @@ Part = Callable[[Floats, Ints, Floats], None]
 
 def _add(into: Floats, targets: Ints, addends: Floats) -> None:
     # Adding up the newcomers first keeps the rounding error from growing with the tick rate.
+    if len(into) <= len(targets):
+        into += np.bincount(targets, addends, len(into))
+        return
     before = into.take(targets)
     into[targets] = 0
     np.add.at(into, targets, addends)
@@ -82,7 +85,8 @@ def _counts(into: Floats, targets: Ints, incoming: Floats) -> None:
 
 def sums(into: Floats, targets: Ints, incoming: Floats) -> None:
     _add(into[SCALED], targets, incoming[SCALED])
-    _add(into[RESIDUAL], targets, incoming[RESIDUAL])
+    if incoming[RESIDUAL].any():
+        _add(into[RESIDUAL], targets, incoming[RESIDUAL])
 
 
 def extremes(into: Floats, targets: Ints, incoming: Floats) -> None:
@@ -117,8 +121,9 @@ def lasts(into: Floats, targets: Ints, incoming: Floats) -> None:
 
 
 def volumes(into: Floats, targets: Ints, incoming: Floats) -> None:
-    np.add.at(into[VOLUME], targets, incoming[VOLUME])
-    np.add.at(into[NOTIONAL], targets, incoming[NOTIONAL])
+    if incoming[VOLUME].any():
+        np.add.at(into[VOLUME], targets, incoming[VOLUME])
+        np.add.at(into[NOTIONAL], targets, incoming[NOTIONAL])
 
 
 TOTALS: Sequence[Part] = (sums, extremes)

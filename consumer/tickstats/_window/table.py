@@ -66,9 +66,9 @@ class Places:
 
 
 class SummaryTable:
-    def __init__(self, height: int = summaries.FULL_HEIGHT) -> None:
+    def __init__(self, height: int = summaries.FULL_HEIGHT, expected_keys: int = 0) -> None:
         self.places = Places()
-        self._values = summaries.empty(1, height)
+        self._values = summaries.empty(1 + expected_keys, height)
 
     @property
     def nbytes(self) -> int:

@@ -36,17 +36,20 @@ class RegistryDecoder:
     def _decode_known(
         self, records: Sequence[Record], framed: list[tuple[Answer, bytes | None]]
     ) -> Decoded:
-        return self._mapped.decode_with(records, lambda source: self._read(*framed[source]))
+        return self._mapped.decode_read(
+            records, [self._read(*one) for one in framed[: len(records)]]
+        )
 
     def _read(self, schema: Answer, payload: bytes | None) -> Any:
         if not isinstance(schema, Usable):
-            raise Unreadable(Reason.REGISTRY_FRAMING, schema.detail)
+            return Unreadable(Reason.REGISTRY_FRAMING, schema.detail)
         if schema.deserialize is None:
             return self._mapped.messages.read(payload)
-        payload = check_size(payload)
+        if isinstance(checked := check_size(payload), Unreadable):
+            return checked
         try:
-            message = schema.deserialize(payload)
+            message = schema.deserialize(checked)
         except Exception as error:  # on corrupt bytes, Avro's reader raises nearly anything
             cause = f"{type(error).__name__} {str(error)[:80]!r}"
-            raise Unreadable(Reason.MALFORMED, f"does not fit its schema: {cause}") from None
+            return Unreadable(Reason.MALFORMED, f"does not fit its schema: {cause}")
         return self._mapped.messages.adopt(message)
