@@ -57,3 +57,7 @@ def sources(decoded):
 
 def tick(**changes):
     return {"instrument": "IBM.N", "amount": 12.3, "timestamp": T, **changes}
+
+
+def refusals(decoded):
+    return [(each.source, each.reason, each.detail) for each in decoded.refusals]

@@ -8,7 +8,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.formats.decoding import T, decode, encode, format_for, offer, rows, sources, tick
+from tests.formats.decoding import (
+    T,
+    decode,
+    encode,
+    format_for,
+    offer,
+    refusals,
+    rows,
+    sources,
+    tick,
+)
 from tests.formats.test_feeds import AGGREGATE, BINANCE, CHATTER, COINBASE, KRAKEN, TRADES
 from tickstats._decode.records import LooseRecord
 
@@ -79,7 +89,7 @@ def test_each_trade_of_a_message_has_its_own_outcome():
     messages = [{"channel": "trade", "data": trades}, all_left_out]
     decoded = decode(messages, "--format kraken --where side!=sell")
     assert (sources(decoded), decoded.skipped) == ([0, 0], 3)
-    assert decoded.refusals == [
+    assert refusals(decoded) == [
         (0, "bad_field", "amount (price): '?' is not a decimal number"),
         (0, "malformed", "5 is not a trade"),
     ]
@@ -105,7 +115,7 @@ def test_the_time_unit_applies_to_the_message_but_not_to_the_record():
     records = [LooseRecord(encode(tick()), time_ms=time_ms) for time_ms in (T + 1, -1)]
     decoded = decode(records, "--time-unit ns --field timestamp=@timestamp")
     assert decoded.ticks.timestamps_ms.tolist() == [T + 1]
-    assert decoded.refusals == [(1, "missing_field", "timestamp (@timestamp): missing")]
+    assert refusals(decoded) == [(1, "missing_field", "timestamp (@timestamp): missing")]
 
 
 @pytest.mark.parametrize(
@@ -170,5 +180,5 @@ def test_any_message_has_an_outcome_that_its_neighbours_do_not_change(messages, 
     alone = [offer(decoder, [message]) for message in messages]
     assert all(len(one.ticks) + len(one.refusals) + one.skipped >= 1 for one in alone)
     assert rows(run) == [row for one in alone for row in rows(one)]
-    assert [each[1:] for each in run.refusals] == [e[1:] for one in alone for e in one.refusals]
+    assert [each[1:] for each in refusals(run)] == [e[1:] for one in alone for e in refusals(one)]
     assert run.skipped == sum(one.skipped for one in alone)

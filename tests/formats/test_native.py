@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.formats.decoding import T_TEXT, T, decode, encode, offer, rows, sources, tick
+from tests.formats.decoding import T_TEXT, T, decode, encode, offer, refusals, rows, sources, tick
 from tickstats._decode.messages import MAX_MESSAGE_BYTES
 from tickstats._decode.native import BadField, NativeDecoder, NotAnObject, parse_tick
 from tickstats._decode.records import LooseRecord
@@ -159,7 +159,7 @@ def test_arrays_and_single_ticks_keep_their_order():
     decoded = decode(messages)
     assert (decoded.ticks.amounts.tolist(), sources(decoded)) == ([1, 2, 3, 4], [0, 0, 1, 3])
     assert decoded.skipped == 1
-    assert decoded.refusals == [(4, "malformed", "7 is not a trade")]
+    assert refusals(decoded) == [(4, "malformed", "7 is not a trade")]
 
 
 def test_identity_by_time_has_full_precision_in_any_spelling():
@@ -199,7 +199,7 @@ def test_a_run_decodes_as_its_messages_do_alone(messages, identity):
     alone = list(enumerate(offer(decoder, [message]) for message in messages))
     assert rows(run) == [row for _, one in alone for row in rows(one)]
     assert sources(run) == [place for place, one in alone for _ in rows(one)]
-    assert run.refusals == [(place, *each[1:]) for place, one in alone for each in one.refusals]
+    assert refusals(run) == [(place, *each[1:]) for place, one in alone for each in refusals(one)]
     assert run.skipped == sum(one.skipped for _, one in alone)
     expected = [each for _, one in alone for each in one.identities] if identity else None
     assert run.identities == expected

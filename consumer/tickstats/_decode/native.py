@@ -19,7 +19,7 @@ from tickstats._decode.messages import (
     all_small,
 )
 from tickstats._decode.paths import Marker, follow
-from tickstats._decode.protocol import Decoded, Record, Refusal
+from tickstats._decode.protocol import Decoded, Record
 from tickstats._decode.results import Identity, by_time, by_trade_id, merge
 from tickstats._decode.times import MAX_NS, NS_PER_MS, SMALLEST_GUESSED_MS, read_time_ns
 from tickstats._decode.trades import AMBIGUOUS
@@ -76,7 +76,8 @@ class NativeDecoder:
         usual.sources = places if usual.sources is None else places[usual.sources]
         rest = self._general.decode([records[i] for i in unusual], [values[i] for i in unusual])
         rest.sources = np.array(unusual)[rest.sources]
-        rest.refusals = [Refusal(unusual[i], reason, detail) for i, reason, detail in rest.refusals]
+        for refusal in rest.refusals:
+            refusal.source = unusual[refusal.source]
         return merge([usual, rest])
 
     def _columns(self, messages: list[Any]) -> Decoded:

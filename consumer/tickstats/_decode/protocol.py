@@ -3,7 +3,9 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+import msgspec
 
 from tickstats._ticks import Ints, Ticks
 
@@ -34,7 +36,7 @@ class Reason(StrEnum):
     TOO_FAR_AHEAD = "too_far_ahead"
 
 
-class Refusal(NamedTuple):
+class Refusal(msgspec.Struct, gc=False):
     """One message, or one trade in a message of many, that gave no tick."""
 
     source: int  # its record's place among those decoded

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain
-from operator import itemgetter
+from operator import attrgetter
 from typing import Literal
 
 import numpy as np
@@ -34,7 +34,7 @@ def merge(parts: Sequence[Decoded]) -> Decoded:
     filled = [part for part in parts if part.ticks.instruments] or parts[:1]
     merged = filled[0] if len(filled) == 1 else _interleave(filled)
     merged.refusals = sorted(
-        chain.from_iterable(part.refusals for part in parts), key=itemgetter(0)
+        chain.from_iterable(part.refusals for part in parts), key=attrgetter("source")
     )
     merged.skipped = sum(part.skipped for part in parts)
     return merged

@@ -4,7 +4,7 @@ import ctypes
 import sys
 import threading
 
-_WORTH_RETURNING_BYTES = 16_000_000
+_WORTH_RETURNING_BYTES = 2_000_000
 
 
 class MemoryReturner:
