@@ -52,6 +52,13 @@ SAVED = {
     "quoted and spaced": each('"{}", "{}", "{}"', '"symbol", "time", "price"\n'),
     "title": "Trades of 14 November 2023, 22:13\nDate,2023-11-14\n,,\n\n" + CLEAN,
     "title without a header": each("{},{},{}", "Trades 2023\n\n"),
+    "padded title without a header": each("{},{},{}", "Trades,,\n,,\n"),
+    **{
+        f"no header, thousands in times: {mark!r}": each("{};{};{}")
+        .replace(".", "." if mark == "," else ",")
+        .replace("1700000", f"1{mark}700{mark}000{mark}")
+        for mark in ",. \u00a0'"
+    },
     "ruled": each(" {} | {} | {}", " symbol | time | price\n--------+------+------\n"),
     "names in another language": "Symbol;Datum;Uhrzeit;Kurs\n"
     + "".join(f"{n};14.11.2023;22:13:2{t[-1]};{p}\n" for n, t, p in ROWS),
@@ -128,6 +135,10 @@ def test_parquet_is_read_in_pieces(write, monkeypatch):
         ("1000 1,5\n", ("ticks", 10**12, 1.5)),
         ("19700102;000001;1.5;3\n", ("ticks", 86_401 * 10**9, 1.5, 3)),
         ("1970-01-02 00:00:01 1.5\n", ("ticks", 86_401 * 10**9, 1.5)),
+        ("1700000000;1 234,5;7\n", ("ticks", 17 * 10**17, 1234.5, 7)),
+        ("1700000000;1\u00a0234,5 €;7\n", ("ticks", 17 * 10**17, 1234.5, 7)),
+        ("1700000000,(2.5),7\n", ("ticks", 17 * 10**17, -2.5, 7)),
+        ("100 200,5\n", ("ticks", 10**11, 200.5)),
         ("1970-01-02,1500\n", ("ticks", 86_400 * 10**9, 1500)),
         ("1970-01-02 00:00:01\t1.5\n", ("ticks", 86_401 * 10**9, 1.5)),
     ],
@@ -135,6 +146,11 @@ def test_parquet_is_read_in_pieces(write, monkeypatch):
 def test_columns_without_a_header(write, text, tick):
     columns = ("instrument", "time_ns", "value", "size")[: len(tick)]
     assert read(write(text), *columns, needs=Needs.TICKS) == [tick]
+
+
+@pytest.mark.parametrize("price", ["(1,234.5)", "($1,234.50)", "1234.5-", "(1.234,50 €)"])
+def test_an_accountants_negative(write, price):
+    assert read(write(f"time;price\n1;{price}\n"), "value") == [(-1234.5,)]
 
 
 def test_the_mapping_flags_on_columns(run):
@@ -164,7 +180,9 @@ def test_the_mapping_flags_on_json(run):
 def test_a_preset_takes_only_trades(run, flags):
     trade = '{"type": "match", "product_id": "A", "price": "2", "time": "2024-01-01T00:00:00Z"}\n'
     others = '{"type": "heartbeat"}\n' + trade.replace("match", "open").replace('"A"', '"B"')
-    assert [row[:2] for row in run("summarize", others + trade, *flags).rows] == [["A", "1"]]
+    outcome = run("summarize", trade + others, *flags)
+    assert [row[:2] for row in outcome.rows] == [["A", "1"]]
+    assert "2 messages held no trade, the first at line 2" in outcome.errors
 
 
 @pytest.mark.usefixtures("small_blocks")

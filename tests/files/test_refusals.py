@@ -14,6 +14,7 @@ GOOD = "id,time,price,qty\n" + "".join(f"A,{time},1.5,7\n" for time in range(40)
     ("row", "cause"),
     [
         ("A,50,abc,7", "the price 'abc' is not a number"),
+        ("A,50,(-2),7", "the price '(-2)' is not a number"),
         ("A,50,,7", "the price ('price') is missing"),
         ("A,50,1e101,7", "is not a finite number"),
         ('A,50,"1,5",7', "--decimal-mark"),
@@ -87,6 +88,7 @@ def test_doubt_names_the_flag_that_settles_it(run, content, cause, flag, price):
         ("1315922016,5.8,1\n", "reading column 1 as time, 2 as price"),
         ("Papier,time,price\nA,1,2\nX,1,2\n", "If 'Papier' tells instruments apart"),
         ("id,time,price\n" + "".join(f"{at},1,2\n" for at in range(20)), "instrument=@none"),
+        ("id,time,price\nibm,1,2\nA,1,2\nIBM,1,2\n", "'IBM' and 'ibm' look alike"),
         ("", "no rows"),
         ("id,time,price\n", "no rows"),
     ],

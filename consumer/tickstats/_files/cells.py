@@ -19,10 +19,15 @@ class Kind(Enum):
     INSTANT = auto()
 
 
+# Digits in threes. `100 200` may be two columns, so one plain space counts only before a fraction.
+_GROUPED = r"\d{1,3}(([\u00a0\u202f'\u2019]\d{3})+([.,]\d+)?|( \d{3})+([.,]\d+| \d{3}))"
+_GROUPED_EPOCH = r"[12]([ \u00a0\u202f'\u2019.,]\d{3}){3,6}([.,]\d+)?"
+_UNSIGNED = rf"[$€£¥]?(\d[\d.,]*|[.,]\d+|{_GROUPED})(e[-+]?\d+)?(\s?[$€£¥])?"
 _PATTERNS = {
-    Kind.EPOCH: r"[12]\d{9}(\d{3}){0,3}([.,]\d+)?|(19|20)\d\d[01]\d[0-3]\d{5,}(\.\d+)?",
+    Kind.EPOCH: r"[12]\d{9}(\d{3}){0,3}([.,]\d+)?|(19|20)\d\d[01]\d[0-3]\d{5,}(\.\d+)?|"
+    + _GROUPED_EPOCH,
     Kind.DATE: r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d|\d{1,4}\.\d\d?\.\d{1,4}",
-    Kind.NUMBER: r"[-+]?[$€£¥]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?",
+    Kind.NUMBER: rf"[-+\u2212]?{_UNSIGNED}|\({_UNSIGNED}\)|{_UNSIGNED}-",
     Kind.CLOCK: rf"{CLOCK}{ZONE}",
 }
 

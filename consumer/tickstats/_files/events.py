@@ -72,6 +72,15 @@ class EventReader:
         fault = next(check.explain(row) for check in failed if check.fails[row])
         return Parsed(events.filter(~is_bad), int(is_bad.sum()), cells["line"][row], fault)
 
+    def closing_notes(self) -> list[str]:
+        """Names that may be one instrument typed in two ways, though they may be two."""
+        names = self._instrument_type.categories.to_series().sort()
+        folded = names.str.normalize("NFKC").str.to_lowercase().str.strip_suffix(".")
+        if folded.n_unique() == len(names):
+            return []
+        one, other = names.filter(folded == folded.filter(folded.is_duplicated())[0]).head(2)
+        return [f"{show(one)} and {show(other)} look alike, but are read as two instruments"]
+
     def _values(self, texts: pl.Series, checks: list[_Check]) -> pl.Series:
         values = read_numbers(texts, self._mark)
 

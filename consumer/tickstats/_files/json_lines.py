@@ -45,7 +45,9 @@ def json_table(first: Block, blocks: Iterator[Block], options: ReadOptions, size
     except ValueError as error:  # a path that cannot be followed
         raise TickstatsError(str(error)) from None
     pieces = (partial(splitter.cells, block) for block in chain([first], blocks))
-    return Table(splitter.names, pieces, notes)
+    if options.format.flags.where:  # leaving messages out is then what was asked for
+        return Table(splitter.names, pieces, notes)
+    return Table(splitter.names, pieces, notes, closing_notes=splitter.closing_notes)
 
 
 def _choose_splitter(
@@ -139,6 +141,13 @@ class _Splitter:
             routes += selection.routes()
             routes += [(*selection.route_to(path), Marker.DIGITS) for path in paths.values()]
         self._reader = MessageReader(routes)
+        self._passed_over: dict[int, int] = {}  # how many in a block, by the line of the first
+
+    def closing_notes(self) -> list[str]:
+        if not self._passed_over:
+            return []
+        count, line = sum(self._passed_over.values()), min(self._passed_over)
+        return [f"{count:,} message{'s' * (count > 1)} held no trade, the first at line {line}"]
 
     def cells(self, block: Block) -> pl.DataFrame:
         unclaimed, lines, faults = _messages(block, self._reader)
@@ -148,6 +157,8 @@ class _Splitter:
             columns = {role: _texts(trades.column(path), role) for role, path in paths.items()}
             parts.append(pl.DataFrame({"line": lines[trades.sources], **columns}))
             unclaimed = unclaimed.where((~np.isin(unclaimed.sources, trades.sources)).tolist())
+        if len(unclaimed.sources):
+            self._passed_over[int(lines[unclaimed.sources[0]])] = len(unclaimed.sources)
         if faults:
             parts.append(pl.DataFrame(faults, ["line", "fault"], orient="row"))
         return pl.concat(parts, how="diagonal").sort("line", maintain_order=True)

@@ -83,7 +83,9 @@ def _header_index(above: list[list[str]], width: int, typed_names: Collection[st
     fitting = [
         index
         for index, row in enumerate(above)
-        if known[index] >= 2 or (len(row) == width and any(row) and not any(map(is_data, row)))
+        if known[index] >= 2
+        # A spreadsheet pads a title to the table's width, so a lone first cell must be a name.
+        or (len(row) == width and (known[index] or any(row[1:])) and not any(map(is_data, row)))
     ]
     return max(
         fitting, key=lambda index: (len(above[index]) == width, known[index], index), default=None

@@ -22,7 +22,7 @@ def _grouped(separator: str) -> str:
 
 def _votes(texts: pl.Series, mark: str, other: str) -> int:
     """How many of the texts can be read only with this decimal mark."""
-    texts = _without_currency(texts).str.replace_all(_SPACES, "")
+    texts = _unadorned(texts).str.replace_all(_SPACES, "")
     fraction = rf"^[-+]?(?:\d*|{_grouped(f'[{other}]')})[{mark}]\d+(?:[eE][-+]?\d+)?$"
     could_be_thousands = texts.str.contains(rf"^[-+]?{_grouped(f'[{mark}]')}$")
     millions = texts.str.contains(rf"^[-+]?{_grouped(f'[{other}]')}[{other}]\d{{3}}$")
@@ -48,9 +48,13 @@ def find_decimal_mark(prices: pl.Series, witnesses: list[str]) -> DecimalMark | 
     return mark
 
 
-def _without_currency(texts: pl.Series) -> pl.Series:
+def _unadorned(texts: pl.Series) -> pl.Series:
+    """Without a currency sign, and with the accountant's `(2.5)` and `2.5-` as `-2.5`."""
     bare = texts.str.replace(r"[$€£¥]\s*|\s*[$€£¥]$", "").str.strip_chars()
-    return bare.str.replace("\u2212", "-", literal=True)
+    bare = bare.str.replace("\u2212", "-", literal=True)
+    if (bare.str.ends_with(")") | bare.str.ends_with("-")).any():
+        bare = bare.str.replace(r"^\((\d.*?)\s*\)$|^(\d.*)-$", "-${1}${2}")
+    return bare
 
 
 def plain_digits(texts: pl.Series, mark: DecimalMark | None) -> pl.Series:
@@ -66,7 +70,7 @@ def read_numbers(texts: pl.Series, mark: DecimalMark | None) -> pl.Series:
     """NaN for a missing value, and null for text that is no number."""
     if mark != "," and not (numbers := texts.cast(pl.Float64, strict=False)).has_nulls():
         return numbers
-    texts = _without_currency(texts.fill_null(""))
+    texts = _unadorned(texts.fill_null(""))
     numbers = plain_digits(texts, mark).cast(pl.Float64, strict=False)
     return numbers.set(texts.str.to_lowercase().is_in(MISSING), np.nan)
 

@@ -46,7 +46,7 @@ class Recording:
                 self._source.close()
                 raise
         self._pieces = chain([lambda: sample], table.pieces)
-        self._row_word = table.row_word
+        self._row_word, self._closing_notes = table.row_word, table.closing_notes
         self._good_rows = 0
         self.has_instruments = "instrument" in table.names
         self.has_epoch_times = self._reader.times.is_epoch
@@ -110,6 +110,8 @@ class Recording:
                 self.progress(self._good_rows)
             if bad and not self._good_rows:
                 raise TickstatsError(f"none of its {bad:,} rows can be read; {first_fault}")
+        for note in (*self._closing_notes(), *self._reader.closing_notes()):
+            self.note(note)
         if bad:
             self.note(f"skipped {bad:,} bad row{'s' * (bad > 1)}, the first at {first_fault}")
         elif not self._good_rows:

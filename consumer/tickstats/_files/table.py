@@ -20,6 +20,7 @@ class Table:
     witnesses: list[str] = field(default_factory=list)
     decimal_point: bool = False  # the format itself fixes it
     row_word: str = "line"
+    closing_notes: Callable[[], list[str]] = list  # known once every piece has been read
 
 
 def no_rows() -> Table:
