@@ -20,7 +20,7 @@ from tickstats_api.guards import require_token
 from tickstats_api.metrics import Metrics
 from tickstats_api.openapi import with_description
 from tickstats_api.operation import Operation
-from tickstats_api.parameters import Query, parse_query
+from tickstats_api.parameters import parse_query
 from tickstats_api.peers import peer_routes
 from tickstats_api.problems import ProblemError
 from tickstats_api.reads import STANDING_HEADERS, Reads
@@ -86,8 +86,8 @@ class _Endpoint:
         try:
             if operation.needs_token:
                 require_token(request, self._token)
-            parameters = operation.parameters
-            query = parse_query(scope["query_string"], parameters) if parameters else Query()
+            query_string = scope["query_string"] if operation.checks_query else b""
+            query = parse_query(query_string, operation.parameters)
             response = await operation.handle(request, query)
         except ProblemError as problem:
             response = problem.response()

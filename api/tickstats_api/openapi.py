@@ -84,7 +84,7 @@ class _Describer:
 
     def _problems(self, operation: Operation) -> Json:
         kinds = [*operation.problems, problems.URL_TOO_LONG, problems.HEAD_TOO_LARGE]
-        if operation.parameters:
+        if operation.checks_query:
             kinds.append(problems.BAD_PARAMETER)
         if operation.needs_token:
             kinds.append(problems.UNAUTHORIZED)

@@ -29,3 +29,8 @@ class Operation:
     problems: Sequence[Kind] = ()
     body_schema: Mapping[str, Any] = field(default_factory=dict)
     needs_token: bool = False
+
+    @property
+    def checks_query(self) -> bool:
+        """`DELETE /ticks?instrument=A` must not forget everything. Probes and pages may be lax."""
+        return bool(self.parameters) or self.method != "GET"

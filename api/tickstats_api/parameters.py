@@ -136,11 +136,13 @@ def parse_query(query_string: bytes, parameters: Sequence[Parameter]) -> Query:
             elif parameter.required:
                 raise ValueError("is required")
         except ValueError as error:
-            raise ProblemError(BAD_PARAMETER, f"{parameter.name}: {error}") from None
+            cause = str(error).removeprefix(f"{parameter.name} ")
+            raise ProblemError(BAD_PARAMETER, f"{parameter.name}: {cause}") from None
     # Ignoring a misspelt parameter would answer another question. Cache busters are spelt `_`.
     if unknown := [name for name in given if not name.startswith("_")]:
-        known = ", ".join(parameter.name for parameter in parameters)
-        raise ProblemError(BAD_PARAMETER, f"{unknown[0][:40]!r} is not a parameter here: {known}")
+        known = ", ".join(parameter.name for parameter in parameters) or "none"
+        detail = f"{unknown[0][:40]!r} is not a parameter of this route, which takes {known}"
+        raise ProblemError(BAD_PARAMETER, detail)
     return Query(**values)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tickstats._decode.native import BadField, NotAnObject, parse_tick
-from tickstats._decode.values import DECIMAL_TEXT
+from tickstats._decode.posted import NotAnObject, parse_posted
+from tickstats._decode.values import DECIMAL_TEXT, BadField
 from tickstats._service.writes import (
     MaybeWrittenError,
     NotWrittenError,
@@ -65,6 +65,7 @@ def _tick_schema(default_instrument: str | None) -> dict[str, Any]:
                 ],
             },
             "size": number | {"minimum": 0, "description": "The traded quantity."},
+            "trade_id": {"description": "A whole number or text, for `--dedupe trade_id`."},
         },
         "required": ["timestamp"] if default_instrument else ["instrument", "timestamp"],
         "oneOf": [
@@ -114,8 +115,9 @@ async def _add(
     writes = _permitted_writes(backend, request)
     body = await guards.read_body(request)
     try:
+        posted = parse_posted(body, default_instrument, backend.settings.format.dedupe)
         with _log_failures():
-            counted = await writes.add(parse_tick(body, default_instrument))
+            counted = await writes.add(posted)
     except NotAnObject as error:
         raise ProblemError(problems.NOT_AN_OBJECT, str(error)) from None
     except (BadField, TooFarAheadError) as error:

@@ -98,7 +98,7 @@ def test_a_bad_parameter_is_named(api):
         ("/statistics?instrument=A", "'instrument' is not a parameter"),
         ("/statistics/", "instrument: must have 1 to 256"),
         ("/statistics/" + "x" * 257, "instrument: must have 1 to 256"),
-        ("/instruments?sort=price", "sort: sort must be one of"),
+        ("/instruments?sort=price", "sort: must be one of"),
         ("/instruments?limit=1001", "limit: must be a whole number"),
         ("/instruments?prefix=%ff", "not UTF-8"),
         ("/instruments?instrument=A&sort=last", "sort: a watchlist"),

@@ -4,7 +4,9 @@ import pytest
 
 from tests.support.clock import START_MS as NOW
 from tests.support.problems import problem
+from tickstats._decode.format import Format
 from tickstats._service import writes
+from tickstats._service.settings import Settings
 from tickstats_api import guards
 
 
@@ -73,6 +75,29 @@ def test_delete_forgets_what_came_before_it(api, path):
     assert api.get("/instruments")["total"] == api.get("/statistics")["count"] == 0
     api.post(timestamp=NOW - 1_000)
     assert api.get("/statistics")["count"] == 1
+
+
+def test_a_write_with_a_parameter_does_nothing(api):
+    api.post()
+    assert "takes none" in problem(api.http.delete("/ticks?instrument=B"), 422, "bad-parameter")
+    assert "'instrument'" in problem(api.post("/transactions?instrument=B"), 422, "bad-parameter")
+    assert api.get("/statistics")["count"] == 1
+
+
+def test_posts_are_told_apart_by_their_trade_ids(start_api):
+    api = start_api(Settings(format=Format(dedupe="trade_id")))
+    for trade_id in [7, "7", 8, None, None]:
+        assert api.post(trade_id=trade_id).status_code == 201
+    assert "trade_id" in problem(api.post(trade_id=[7]), 422, "bad-field")
+    assert api.get("/statistics")["count"] == 4
+
+
+def test_posts_are_told_apart_by_the_nanosecond(start_api):
+    api = start_api(Settings(format=Format(dedupe="timestamp")))
+    for timestamp in [NOW, NOW * 10**6, NOW * 10**6 + 1, NOW * 1_000 + 1, NOW * 10**6 + 1_000]:
+        assert api.post(timestamp=timestamp).status_code == 201
+    figures = api.get("/instruments/A")
+    assert (figures["count"], figures["last_timestamp"]) == (3, NOW)
 
 
 def test_what_is_written_but_not_read_back_is_not_called_done(api, monkeypatch):

@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 
 from tests.formats.decoding import T_TEXT, T, decode, encode, offer, refusals, rows, sources, tick
 from tickstats._decode.messages import MAX_MESSAGE_BYTES
-from tickstats._decode.native import BadField, NativeDecoder, NotAnObject, parse_tick
+from tickstats._decode.native import NativeDecoder
+from tickstats._decode.posted import NotAnObject, parse_posted
 from tickstats._decode.records import LooseRecord
+from tickstats._decode.values import BadField
 from tickstats._ticks import Tick
 
 USUAL = ("IBM.N", 12.3, T, 0.0)
@@ -44,8 +46,8 @@ def spelt(field, text):
 )
 def test_accepted_on_the_topic_and_in_a_body(message, expected):
     assert rows(decode([message])) == [expected]
-    posted = parse_tick(message if isinstance(message, bytes) else encode(message))
-    assert (posted.instrument, posted.amount, posted.timestamp, posted.size or 0) == expected
+    posted = parse_posted(message if isinstance(message, bytes) else encode(message))
+    assert rows(decode([posted.message])) == [expected]
 
 
 BAD_FIELDS = [
@@ -119,20 +121,20 @@ def test_a_bad_tick_costs_only_itself_in_an_array_and_is_refused_in_a_body(messa
     assert (rows(decoded), sources(decoded)) == ([USUAL, USUAL], [0, 0])
     assert [refusal.reason for refusal in decoded.refusals] == [reason]
     with pytest.raises(BadField) as raised:
-        parse_tick(body)
+        parse_posted(body)
     assert words in str(raised.value)
 
 
 @pytest.mark.parametrize("body", [*(row[0] for row in NOT_OBJECTS), encode([tick()])], ids=briefly)
 def test_a_body_must_be_one_object(body):
     with pytest.raises(NotAnObject, match="must be a JSON object"):
-        parse_tick(body)
+        parse_posted(body)
 
 
 def test_a_body_may_leave_the_instrument_to_its_route():
     body = encode({"amount": "10.5", "timestamp": T})
-    assert parse_tick(body, "transactions") == Tick("transactions", 10.5, T)
-    assert parse_tick(encode(tick(size=0)), "transactions") == Tick("IBM.N", 12.3, T, 0)
+    assert parse_posted(body, "transactions").tick == Tick("transactions", 10.5, T)
+    assert parse_posted(encode(tick(size=0)), "transactions").tick == Tick("IBM.N", 12.3, T, 0)
 
 
 def test_the_instrument_falls_back_to_the_key():

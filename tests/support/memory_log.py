@@ -131,11 +131,11 @@ class MemoryLog:
     def reader(self, offsets):
         return MemoryReader(self, offsets)
 
-    async def write_tick(self, tick):
+    async def write_tick(self, instrument, message):
         if self.is_down:
             raise MaybeWrittenError("timed out")
-        from_name = zlib.crc32(tick.instrument.encode()) % len(self.records)
-        return Receipt(dict([self.append(from_name, json.dumps(message_of(tick)).encode())]), False)
+        from_name = zlib.crc32(instrument.encode()) % len(self.records)
+        return Receipt(dict([self.append(from_name, message)]), False)
 
     async def write_reset(self):
         markers = [self.append(n, None, is_marker=True) for n in range(len(self.records))]

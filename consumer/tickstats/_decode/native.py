@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import iadd
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -14,36 +14,16 @@ from tickstats._decode.mapping import Mapping
 from tickstats._decode.messages import (
     DECODE_ERRORS,
     MAX_MESSAGE_BYTES,
-    MessageReader,
-    Unreadable,
     all_small,
 )
-from tickstats._decode.paths import Marker, follow
 from tickstats._decode.protocol import Decoded, Record
 from tickstats._decode.results import Identity, by_time, by_trade_id, merge
-from tickstats._decode.times import MAX_NS, NS_PER_MS, SMALLEST_GUESSED_MS, read_time_ns
-from tickstats._decode.trades import AMBIGUOUS
-from tickstats._decode.values import (
-    BadField,
-    MissingField,
-    read_amount,
-    read_instrument,
-    read_size,
-    show,
-)
-from tickstats._ticks import Tick, Ticks, floats, ints
-
-__all__ = ["BadField", "NativeDecoder", "NotAnObject", "parse_tick"]
+from tickstats._decode.times import MAX_NS, NS_PER_MS, SMALLEST_GUESSED_MS
+from tickstats._ticks import Ticks, floats, ints
 
 # Once this many messages of a run have failed the strict decoder, and they are a third of those
 # tried, the rest go straight to the general one rather than being decoded twice.
 _STRICT_PATIENCE = 8
-
-T = TypeVar("T")
-
-
-class NotAnObject(ValueError):
-    """A request's body is not a JSON object."""
 
 
 class _UsualTick(msgspec.Struct, gc=False):
@@ -56,8 +36,6 @@ class _UsualTick(msgspec.Struct, gc=False):
 
 
 _decode_usual: Callable[[Any], Any] = msgspec.json.Decoder(_UsualTick | list[_UsualTick]).decode
-_BODY_FIELDS = ("instrument", "amount", "price", "timestamp", "size")
-_body_reader = MessageReader([*((name,) for name in _BODY_FIELDS), ("timestamp", Marker.DIGITS)])
 
 
 class NativeDecoder:
@@ -121,44 +99,3 @@ def _decode_strictly(values: list[bytes | None]) -> tuple[list[Any], list[int]]:
             unusual.append(len(messages) + len(unusual))
         if len(unusual) >= _STRICT_PATIENCE and 2 * len(unusual) >= len(messages):
             return messages, [*unusual, *range(unusual[-1] + 1, len(values))]
-
-
-def parse_tick(body: bytes, default_instrument: str | None = None) -> Tick:
-    """The tick in a request's body. Raises NotAnObject or BadField."""
-    try:
-        usual = _decode_usual(body)
-    except DECODE_ERRORS:
-        usual = None
-    if isinstance(usual, _UsualTick):
-        return Tick(usual.instrument, usual.amount, usual.timestamp, usual.size)
-    instrument, amount, price, timestamp, size = _body_fields(body)
-    if amount is not None and price is not None:
-        raise BadField(f"{AMBIGUOUS}; send the price in one of them, and the quantity in size")
-    return Tick(
-        _read(
-            "instrument", default_instrument if instrument is None else instrument, read_instrument
-        ),
-        _read("amount", amount, read_amount)
-        if price is None
-        else _read("price", price, read_amount),
-        _read("timestamp", timestamp, read_time_ns) // NS_PER_MS,
-        None if size is None else _read("size", size, read_size),
-    )
-
-
-def _body_fields(body: bytes) -> list[object]:
-    message = _body_reader.read(body)
-    if isinstance(message, Unreadable):
-        raise NotAnObject(f"the body must be a JSON object; {message.detail}")
-    if not isinstance(message, msgspec.Struct):
-        raise NotAnObject(f"the body must be a JSON object, not {show(message)}")
-    return [follow([message], [name])[0] for name in _BODY_FIELDS]
-
-
-def _read(name: str, value: object, read: Callable[[object], T]) -> T:
-    if value is None:
-        raise MissingField(f"{name}: missing")
-    try:
-        return read(value)
-    except BadField as error:
-        raise type(error)(f"{name}: {error}") from None

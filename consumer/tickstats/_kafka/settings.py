@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 
 CLIENT_LOG = logging.getLogger("tickstats.kafka")
 # One set of settings serves producers and consumers, and each would complain of the other's.
@@ -21,6 +21,7 @@ _DEFAULTS = {
 PRODUCER_DEFAULTS = {
     "partitioner": "murmur2_random",  # Agrees with Java producers.
     "enable.idempotence": True,
+    "delivery.timeout.ms": 5_000,
 }
 # Answers would be wrong, or a misspelt topic would be created, if users could change these.
 _FIXED = {
@@ -31,6 +32,7 @@ _FIXED = {
     "enable.partition.eof",
     "group.id",
     "isolation.level",
+    "transactional.id",
 }
 _SECRET_NAME = re.compile(r"password|passphrase|secret|jaas|key\.pem|oauthbearer\.config")
 
@@ -88,11 +90,13 @@ class KafkaSettings:
         }
 
     def check(self) -> None:
-        """Raises ValueError for a bad setting. A client with nowhere to connect is the judge."""
+        """Raises ValueError for a bad setting. Clients with nowhere to connect judge it."""
         for name in sorted(_FIXED.intersection(self.overrides)):
             CLIENT_LOG.warning("The Kafka setting %s is ignored: tickstats sets it itself", name)
+        nowhere = {"bootstrap.servers": ""}
         try:
-            Producer(self.client_config(PRODUCER_DEFAULTS, {"bootstrap.servers": ""}))
+            Producer(self.client_config(PRODUCER_DEFAULTS, nowhere))
+            Consumer(self.client_config({}, {**nowhere, "group.id": "tickstats"})).close()
         except KafkaException as error:
             raise ValueError(error.args[0].str()) from None
         except TypeError as error:

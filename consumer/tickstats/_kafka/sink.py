@@ -5,7 +5,6 @@ import contextlib
 import threading
 from typing import Any
 
-import msgspec
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from tickstats._kafka.lookup import TIMEOUT_S
@@ -14,9 +13,7 @@ from tickstats._kafka.topics import MISSING, describe_topic_error
 from tickstats._service.log import RESET_HEADER, RESET_KEY, Partition, Survey, TopicSurvey
 from tickstats._service.worker import Worker, settle_from_thread
 from tickstats._service.writes import MaybeWrittenError, NotWrittenError, Receipt
-from tickstats._ticks import Tick
 
-_DELIVERY_TIMEOUT_MS = 5_000
 # With these a broker has said no. After any other failure, a time-out above all, nobody knows.
 _REFUSALS = {
     *MISSING,
@@ -36,8 +33,7 @@ class _PolledProducer:
         self.is_broken = False
         self.client = Producer(
             settings.client_config(
-                {**PRODUCER_DEFAULTS, "linger.ms": 0, "delivery.timeout.ms": _DELIVERY_TIMEOUT_MS},
-                {"error_cb": self._note_error},
+                {**PRODUCER_DEFAULTS, "linger.ms": 0}, {"error_cb": self._note_error}
             )
         )
         self._retired = threading.Event()
@@ -78,9 +74,9 @@ class KafkaSink:
             self._renew()
         self._surveyed, self._was_missing = found, False
 
-    async def write_tick(self, tick: Tick) -> Receipt:
+    async def write_tick(self, instrument: str, message: bytes) -> Receipt:
         surveyed = self._surveyed
-        offset = await self._send(key=tick.instrument, value=msgspec.json.encode(tick))
+        offset = await self._send(key=instrument, value=message)
         return _receipt([offset], surveyed)
 
     async def write_reset(self) -> Receipt:

@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
+from tickstats._decode.posted import Posted
 from tickstats._service.follower import Follower
 from tickstats._service.intake import too_far_ahead
 from tickstats._service.log import Partition
 from tickstats._service.market import Market
-from tickstats._ticks import Tick
 
 MAX_WAITING_WRITES = 1_000
 _READ_BACK_TIMEOUT_S = 3.0
@@ -39,7 +39,7 @@ class Receipt(NamedTuple):
 
 
 class Sink(Protocol):
-    async def write_tick(self, tick: Tick) -> Receipt: ...
+    async def write_tick(self, instrument: str, message: bytes) -> Receipt: ...
 
     async def write_reset(self) -> Receipt:
         """Writes a marker to every partition."""
@@ -53,16 +53,17 @@ class Writes:
         self._market = market
         self._waiting = 0
 
-    async def add(self, tick: Tick) -> bool:
+    async def add(self, posted: Posted) -> bool:
         """Returns once the log has the tick: True if it has been counted too."""
-        span = self._follower.settings.span
+        tick, span = posted.tick, self._follower.settings.span
         now_ms = self._follower.now().wall_ms
         if tick.timestamp < span.start_ms(now_ms, span.retain_ms):
             raise TooOldError(now_ms - tick.timestamp)
         if tick.timestamp > now_ms + span.max_skew_ms:
             raise TooFarAheadError(too_far_ahead(tick.timestamp - now_ms, span.max_skew_ms))
         with self._admitted():
-            return await self._read_back(await self._sink.write_tick(tick), tick.timestamp)
+            receipt = await self._sink.write_tick(tick.instrument, posted.message)
+            return await self._read_back(receipt, tick.timestamp)
 
     async def reset(self) -> None:
         with self._admitted():
