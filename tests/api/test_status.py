@@ -72,6 +72,14 @@ def test_silence_makes_answers_incomplete_only_when_asked_for(start_api):
     assert metric(api, "tickstats_last_tick_age_seconds") == {"": 10.001}
 
 
+def test_a_start_does_not_end_a_silence_longer_than_the_window(start_api):
+    api = start_api(Settings(max_silence_ms=300_000))
+    assert "--max-silence" in problem(api.http.get("/statistics"), 503)
+    api.post()
+    api.clock.advance(300_000)
+    assert api.settle().get("/statistics")["count"] == 0
+
+
 def test_every_message_has_one_outcome_and_refusals_can_be_found_again(start_api, caplog):
     api = start_api(Settings(format=Format(dedupe="timestamp")))
     api.log.append(0, None, is_marker=True)

@@ -36,7 +36,9 @@ class Intake:
         self.rejects = Rejects()
         self.diagnosis = Diagnosis()
         # Until one counts, all that we know is that the replayed window holds none.
-        self.last_tick_ms = settings.oldest_kept_ms(now_ms)
+        # A restart must not end a silence, however long --max-silence is.
+        silent_since_ms = now_ms - (settings.max_silence_ms or 0) - 1
+        self.last_tick_ms = min(settings.oldest_kept_ms(now_ms), silent_since_ms)
         self._settings = settings
         self._decoder = settings.format.decoder()
         self._deduplicator = Deduplicator()
