@@ -17,6 +17,7 @@ _OPTIONS = [
     click.option(
         "-X",
         "--kafka-option",
+        envvar="TICKSTATS_KAFKA_OPTION",
         type=TEXT_PER_LINE,
         multiple=True,
         metavar="KEY=VALUE",
@@ -43,6 +44,7 @@ def kafka_options(command: Callable[..., None]) -> Callable[..., None]:
         kafka = KafkaSettings(brokers, overrides) if brokers else None
         if kafka:
             hide_secrets(kafka.secrets)
+            _check_ports(kafka.brokers)
             try:
                 kafka.check()
             except ValueError as error:
@@ -68,6 +70,14 @@ def topic_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name):
         raise ValueError(f"{name!r} is not a topic name: up to 249 letters, digits, . _ and -")
     return name
+
+
+def _check_ports(brokers: str) -> None:
+    """librdkafka would wrap 99999 around, and call another port."""
+    for broker in brokers.replace(",", " ").split():
+        found = re.fullmatch(r"(?:\w+://)?(?:\[.*\]|[^:\[]*):([^:/]*)/?", broker)
+        if found and not (re.fullmatch("[0-9]{1,5}", found[1]) and 0 < int(found[1]) < 2**16):
+            raise click.UsageError(f"--brokers: {broker!r} needs a port from 1 to 65535.")
 
 
 def _read_config(path: Path) -> dict[str, str]:

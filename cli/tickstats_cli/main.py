@@ -4,6 +4,7 @@ import importlib
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from tickstats._errors import TickstatsError
 from tickstats_cli.logs import configure_logs, without_secrets
@@ -29,6 +30,17 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except TickstatsError as error:
             raise click.ClickException(without_secrets(str(error))) from None
+        except click.BadParameter as error:
+            _name_variable(error)
+            raise
+
+
+def _name_variable(error: click.BadParameter) -> None:
+    """Someone who never typed the flag needs to know where its value came from."""
+    if not (error.ctx and error.param and (name := error.param.name)):
+        return
+    if error.ctx.get_parameter_source(name) is ParameterSource.ENVIRONMENT:
+        error.param_hint = f"TICKSTATS_{name.upper()} ({error.param.opts[-1]})"
 
 
 @click.group(

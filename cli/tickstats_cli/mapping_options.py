@@ -97,11 +97,13 @@ _MAPPING_OPTIONS = (
 _TOPIC_OPTIONS = (
     click.option(
         "--schema-registry",
+        envvar="TICKSTATS_SCHEMA_REGISTRY",
         metavar="URL",
         help="Read Avro, Protobuf and JSON Schema. The URL may hold user:password@.",
     ),
     click.option(
         "--schema-registry-setting",
+        envvar="TICKSTATS_SCHEMA_REGISTRY_SETTING",
         type=TEXT_PER_LINE,
         multiple=True,
         metavar="KEY=VALUE",

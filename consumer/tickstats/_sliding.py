@@ -107,6 +107,8 @@ class SlidingWindow:
         self, instruments: Sequence[str], *, window_ms: int | None = None
     ) -> list[InstrumentStatistics]:
         """Every figure of these instruments at one instant, in this order, quiet ones too."""
+        if isinstance(instruments, str):
+            raise TypeError("a watchlist is a list of names, not one name")
         with self._lock:
             found = finish(self._view(window_ms).of_instruments(instruments))
         return finish(figures.watchlist_of(instruments, found))

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 
 _MS_PER_UNIT = {"ms": 1, "s": 1_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
-_BYTES_PER_UNIT = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_BYTES_PER_UNIT = {"k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 # Always a whole number of milliseconds.
 DURATION_PATTERN = r"[0-9]{1,12}(ms|(\.[0-9]{1,3})?[smhd])"
 
@@ -25,7 +25,7 @@ def format_duration(milliseconds: int) -> str:
 
 
 def parse_bytes(text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?([kmg]i?b)", text.lower())
+    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?([kmg]i?)b?", text.lower())
     if not match:
         raise ValueError(f"{text[:40]!r} is not a size such as 512MB or 2GB")
     return int(Decimal(match[1]) * _BYTES_PER_UNIT[match[2]])

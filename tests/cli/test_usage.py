@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from confluent_kafka import Producer
 
 from tests.support.traffic import now_ms, wait_caught_up
+from tickstats._units import parse_bytes
 from tickstats_cli import logs
 from tickstats_cli.main import main
 
@@ -45,6 +46,10 @@ def restore_logging(monkeypatch):
         (f"serve --brokers 127.0.0.1:1 {MEMBER} --commit-group g", "must differ"),
         ("serve --brokers 127.0.0.1:1 -X sasl.password:hunter2", "must read KEY=VALUE"),
         ("serve --brokers 127.0.0.1:1 -X no.such=1", 'No such configuration property: "no.such"'),
+        ("serve --brokers 127.0.0.1:1,127.0.0.1:99999", "'127.0.0.1:99999' needs a port from 1"),
+        ("serve --brokers SSL://[::1]:kafka", "needs a port from 1"),
+        ("serve --brokers 127.0.0.1:1 -X linger.ms=5000", "must be greater than `linger.ms`"),
+        ("check --brokers 127.0.0.1:1 -X fetch.max.bytes=1", "`fetch.max.bytes` must be >="),
         ("simulate", "--brokers"),
         ("simulate --brokers 127.0.0.1:1 --rate 0", "rate"),
     ],
@@ -58,7 +63,33 @@ def test_wrong_usage_exits_with_2(line, cause):
 
 def test_flags_come_from_the_environment():
     result = CliRunner().invoke(main, ["serve"], env={"TICKSTATS_MAX_LAG": "soon"})
-    assert (result.exit_code, "--max-lag" in result.stderr) == (2, True)
+    assert (result.exit_code, "TICKSTATS_MAX_LAG (--max-lag)" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("variable", "cause"),
+    [
+        ("TICKSTATS_KAFKA_OPTION", "-X must read KEY=VALUE"),
+        ("TICKSTATS_SCHEMA_REGISTRY", "--schema-registry: expected a URL"),
+        ("TICKSTATS_SCHEMA_REGISTRY_SETTING", "needs --schema-registry"),
+    ],
+)
+def test_check_reads_the_variables_that_hold_secrets(variable, cause):
+    result = CliRunner().invoke(main, ["check"], env={variable: "nonsense"})
+    assert (result.exit_code, cause in result.stderr) == (2, True)
+
+
+def test_a_services_brokers_variable_does_not_aim_the_simulator():
+    result = CliRunner().invoke(main, ["simulate"], env={"TICKSTATS_BROKERS": "127.0.0.1:1"})
+    assert (result.exit_code, "Say where Kafka is" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [("2GB", 2 * 10**9), ("2G", 2 * 10**9), ("1Gi", 2**30), ("1.5 MiB", 3 * 2**19)],
+)
+def test_sizes_read_as_in_kubernetes_too(text, size):
+    assert parse_bytes(text) == size
 
 
 @pytest.mark.parametrize("line", ["serve --embedded", "demo"])

@@ -14,7 +14,8 @@ from tickstats._service.standing import Standing
 from tickstats._shard import wire
 from tickstats._shard.coverage import cover
 from tickstats._shard.member import Member
-from tickstats._shard.trust import Trust, UntrustedError, terms_of
+from tickstats._shard.peers import Peers
+from tickstats._shard.trust import Card, Trust, UntrustedError, terms_of
 
 SETTINGS = Settings(grace_ms=5_000, max_silence_ms=10_000)
 
@@ -72,3 +73,12 @@ def test_a_question_needs_this_groups_signature(member, signer):
     body = wire.encode(question(NOW))
     with pytest.raises(UntrustedError):
         asyncio.run(member.answer_signed(body, Trust(*signer).sign("question", body)))
+
+
+def test_two_members_with_one_address_are_pointed_out():
+    trust, card = Trust("group", "secret"), Card("http://127.0.0.1:1", terms_of(SETTINGS))
+    peers = Peers(trust, card)
+    asyncio.run(peers.meet([trust.client_id(card)] * 2))
+    assert "two members --advertise http://127.0.0.1:1" in peers.troubles[0]
+    asyncio.run(peers.meet([trust.client_id(card)]))
+    assert peers.troubles == []

@@ -163,6 +163,11 @@ def test_a_window_beyond_what_is_retained_is_refused(window):
         window.statistics(window_ms=60_001)
 
 
+def test_one_name_is_not_taken_for_a_watchlist_of_letters(window):
+    with pytest.raises(TypeError, match="list of names"):
+        window.watchlist("AAPL")
+
+
 def test_threads_see_consistent_answers_and_lose_nothing(window):
     def write():
         for _ in range(500):

@@ -54,6 +54,11 @@ class Peers:
                 continue
             if card.terms != self.own.terms:
                 troubles.append(f"member {card.url}: {disagreement(card.terms, self.own.terms)}")
+            elif card.url in urls:
+                troubles.append(
+                    f"two members --advertise {card.url}: each needs an address of its own, "
+                    "unless one was just restarted"
+                )
             else:
                 urls.append(card.url)
         self.troubles = sorted(set(troubles))

@@ -55,8 +55,8 @@ class RegistrySettings:
         try:
             from tickstats._decode.registry.loading import connect
         except ImportError as error:
-            advice = "pip install 'tickstats[registry]'"
-            raise TickstatsError(f"--schema-registry needs `{advice}` ({error})") from None
+            advice = "the registry extra: `pip install '.[registry]'` in a checkout"
+            raise TickstatsError(f"--schema-registry needs {advice} ({error})") from None
         # We retry ourselves, for ever, and meanwhile say why we are waiting.
         settings: dict[str, Any] = {"timeout": REQUEST_TIMEOUT_S, "max.retries": 0}
         for key, value in self.client_settings:
