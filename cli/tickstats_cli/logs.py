@@ -47,16 +47,19 @@ class _ClientQuota(logging.Filter):
     def __init__(self) -> None:
         super().__init__()
         self._minute = 0
-        self._lines = 0
+        self._lines: set[str] = set()
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.name != "tickstats.kafka" or record.levelno == logging.DEBUG:
             return True
         minute = int(time.monotonic() // 60)
         if minute != self._minute:
-            self._minute, self._lines = minute, 0
-        self._lines += 1
-        return self._lines <= _CLIENT_LINES_PER_MINUTE
+            self._minute, self._lines = minute, set()
+        line = record.getMessage()
+        if line in self._lines or len(self._lines) == _CLIENT_LINES_PER_MINUTE:
+            return False
+        self._lines.add(line)
+        return True
 
 
 def configure_logs(log_format: str = "text") -> None:

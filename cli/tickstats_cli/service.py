@@ -152,7 +152,10 @@ class _Service:
         if self._plan.read_only:
             return "the service runs with --read-only"
         if not self._settings.format.is_native:
-            return "a mapping flag or --schema-registry makes the topic someone else's to write"
+            return (
+                "the topic has a foreign format (--format, another mapping flag or "
+                "--schema-registry), so it is not ours to write"
+            )
         if len(self._settings.topics) > 1:
             return "the service reads several topics, and writes need exactly one --topic"
         return None

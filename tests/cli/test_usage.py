@@ -3,6 +3,7 @@
 import logging
 import re
 import socket
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -105,6 +106,15 @@ def test_a_log_line_stays_one_line_and_holds_no_secret(capsys):
     logs.hide_secrets(["hunter2"])
     logging.getLogger("tickstats").warning("name %s", "a\nFORGED \x1b[2J hunter2")
     assert capsys.readouterr().err.endswith("name a\\nFORGED \\x1b[2J [secret]\n")
+
+
+def test_the_clients_repeats_do_not_crowd_out_its_other_lines(capsys, monkeypatch):
+    monkeypatch.setattr(logs, "time", SimpleNamespace(monotonic=lambda: 0))
+    logs.configure_logs()
+    for number in [0] * 50 + list(range(50)):
+        logging.getLogger("tickstats.kafka").error("%d", number)
+    lines = capsys.readouterr().err.splitlines()
+    assert [int(line.split()[-1]) for line in lines] == list(range(20))
 
 
 def test_the_demo_is_full_from_its_first_answer_and_takes_outside_ticks(serve):
