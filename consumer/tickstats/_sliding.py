@@ -97,7 +97,8 @@ class SlidingWindow:
     ) -> Statistics:
         """Count, sum, avg, min and max of one instrument or of all. All zero when empty."""
         with self._lock:
-            return figures.statistics_of(self._view(window_ms).totals(instrument))
+            from_ms = self._start_ms(window_ms)  # First, as it may replace the store.
+            return figures.statistics_of(self._store.totals(instrument, from_ms))
 
     def instrument(self, instrument: str, *, window_ms: int | None = None) -> InstrumentStatistics:
         """Every figure of one instrument: also open, last, change, stddev, volume and VWAP."""
@@ -154,10 +155,15 @@ class SlidingWindow:
         return oldest_ms, now_ms + self._span.max_skew_ms
 
     def _view(self, window_ms: int | None) -> View:
+        from_ms = self._start_ms(window_ms)
+        return self._store.view(from_ms)
+
+    def _start_ms(self, window_ms: int | None) -> int:
+        """Brings the store up to the present, and gives the oldest timestamp that counts."""
         window_ms = int(self._span.checked(window_ms))
         self._advance()
         self._store_waiting()
-        return self._store.view(self._span.start_ms(self._present.now_ms, window_ms))
+        return self._span.start_ms(self._present.now_ms, window_ms)
 
     def _store_waiting(self) -> None:
         if self._waiting:

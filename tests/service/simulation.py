@@ -131,7 +131,8 @@ class Simulation:
         follower, now = self.follower, self.follower.now()
         assert 0 <= now.wall_ms - self.clock.wall_ms() <= SETTINGS.span.max_skew_ms
         window_ms = self.random.choice([60_000, self.random.randint(1, 60_000)])
-        view = follower.intake.store.view(SETTINGS.span.start_ms(now.wall_ms, window_ms))
+        store, from_ms = follower.intake.store, SETTINGS.span.start_ms(now.wall_ms, window_ms)
+        view = store.view(from_ms)
         standing = assess(follower, now, now.wall_ms, window_ms)
         if standing.shortfall(SETTINGS) is not None:
             return False
@@ -141,7 +142,8 @@ class Simulation:
             unapplied = records[applied.get(number, 0) :][:1]
             assert all(r.acknowledged_ms >= self.clock.true_ms - standing.lag_ms for r in unapplied)
         oracle = Oracle(self.log.trades(applied), now.wall_ms - window_ms)
-        assert to_builtins(figures.statistics_of(view.totals(None))) == oracle.statistics()
+        totals = store.totals(None, from_ms)
+        assert to_builtins(figures.statistics_of(totals)) == oracle.statistics()
         rows = finish(figures.watchlist_of(NAMES, finish(view.of_instruments(NAMES))))
         assert to_builtins(rows) == [oracle.instrument(name) for name in NAMES]
         self.complete_answers += 1

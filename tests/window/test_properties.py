@@ -126,7 +126,8 @@ def test_instruments_on_several_sources_merge_and_are_forgotten_by_source(
 
         oracle, seen = Oracle(kept, now_ms - window_ms), store.view(now_ms - window_ms)
         for name in [None, *NAMES]:
-            assert to_builtins(figures.statistics_of(seen.totals(name))) == oracle.statistics(name)
+            totals = store.totals(name, now_ms - window_ms)
+            assert to_builtins(figures.statistics_of(totals)) == oracle.statistics(name)
         rows = finish(figures.watchlist_of(NAMES, finish(seen.of_instruments(NAMES))))
         assert to_builtins(rows) == [oracle.instrument(name) for name in NAMES]
         assert to_builtins(finish(figures.bars_of(seen.by_second("A")))) == oracle.bars("A")
@@ -138,6 +139,26 @@ def test_instruments_on_several_sources_merge_and_are_forgotten_by_source(
 
     store.expire(now_ms + 10_000)
     assert (store.nbytes, store.instrument_count) == (0, 0)
+
+
+def test_a_repeated_question_sees_each_change_at_the_edge_and_after_it():
+    store = Store()
+
+    def add(source, price, timestamp_ms):
+        store.add(source, Ticks(["A"], *map(np.array, ([price], [timestamp_ms], [0.0]))))
+
+    def sums():
+        return [figures.statistics_of(store.totals(None, ms)).sum for ms in (500, 501, 1_000)]
+
+    assert sums() == [0, 0, 0]
+    add(0, 1.0, 500)
+    assert sums() == [1, 0, 0]
+    add(1, 2.0, 999)
+    assert sums() == [3, 2, 0]
+    add(1, 4.0, 2_000)
+    assert sums() == [7, 6, 4]
+    store.forget(1)
+    assert sums() == [1, 0, 0]
 
 
 @SEEDED

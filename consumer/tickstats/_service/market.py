@@ -80,13 +80,14 @@ class LocalMarket:
         return self._follower.intake.rejects.latest()
 
     async def totals(self, instrument: str | None, window_ms: int) -> Answer[Floats]:
-        moment = (*self._follower.now(), self._store.version)
+        now = self._follower.now()
+        moment = (*now, self._store.version)
         if moment != self._remembered_at or len(self._remembered) >= _MAX_REMEMBERED:
             self._remembered, self._remembered_at = {}, moment
         answer = self._remembered.get((instrument, window_ms))
         if answer is None:
-            view, standing = self.open(window_ms)
-            answer = Answer(view.totals(instrument), standing)
+            totals = self._store.totals(instrument, self._span.start_ms(now.wall_ms, window_ms))
+            answer = Answer(totals, assess(self._follower, now, now.wall_ms, window_ms))
             self._remembered[instrument, window_ms] = answer
         return answer
 

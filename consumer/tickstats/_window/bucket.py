@@ -64,6 +64,13 @@ class Bucket:
         return self._whole_second
 
     def market_totals_from(self, millisecond: int) -> Floats:
+        return summaries.total(self._market_cells(millisecond))
+
+    def market_tails(self) -> Floats:
+        """The totals of all sources from each millisecond on."""
+        return summaries.tails(summaries.total(self._market_cells(0).swapaxes(1, 2)))
+
+    def _market_cells(self, from_millisecond: int) -> Floats:
         cells = np.arange(self._source_count * self._cells_per_source)
-        wanted = cells.reshape(self._source_count, -1)[:, millisecond:]
-        return summaries.total(self._market.get(wanted, summaries.TOTALS_HEIGHT))
+        wanted = cells.reshape(self._source_count, -1)[:, from_millisecond:]
+        return self._market.get(wanted, summaries.TOTALS_HEIGHT)

@@ -4,8 +4,9 @@ import sys
 
 import numpy as np
 
-from tickstats._ticks import Ints, Ticks
+from tickstats._ticks import Floats, Ints, Ticks
 from tickstats._window.bucket import Bucket
+from tickstats._window.market_memo import MarketMemo
 from tickstats._window.series import SeriesRegistry
 from tickstats._window.stage import Stage
 from tickstats._window.view import View
@@ -22,6 +23,7 @@ class Store:
         self._stage = Stage()
         self._series = SeriesRegistry()
         self._buckets: dict[int, Bucket] = {}
+        self._memo = MarketMemo()
         self._bucket_bytes = 0
         self._tidy_before_second: int | None = None
         self.reserved_bytes = 0  # the part of the limit that is in use outside the store
@@ -69,6 +71,12 @@ class Store:
         self.settle()
         return View(self._buckets, self._series, from_ms)
 
+    def totals(self, instrument: str | None, from_ms: int) -> Floats:
+        if instrument is not None:
+            return self.view(from_ms).totals(instrument)
+        self.settle()
+        return self._memo.totals(self._buckets, from_ms)
+
     def is_tidy(self, from_ms: int) -> bool:
         return from_ms // 1_000 == self._tidy_before_second
 
@@ -93,6 +101,7 @@ class Store:
             self._series = SeriesRegistry()
 
     def _drop(self, seconds: list[int]) -> None:
+        self._memo.clear()
         for second in seconds:
             del self._buckets[second]
         self._bucket_bytes = sum(bucket.nbytes for bucket in self._buckets.values())
@@ -109,15 +118,15 @@ class Store:
             else:
                 self._bucket_bytes -= bucket.nbytes
             bucket.fold(*ticks)
+            self._memo.note_change(second)
             self._bucket_bytes += bucket.nbytes
             self._series.touch(ticks.series, second)
             self.folded_ticks += len(ticks.series)
 
     def _new_bucket(self, second: int) -> Bucket:
         """Sized like the seconds before it, as growing a table costs more than filling it."""
-        before = [
-            self._buckets.get(second - age) for age in (1, 2, 3)
-        ]  # The last may be unfinished.
+        # The latest of them may be unfinished.
+        before = [self._buckets.get(second - age) for age in (1, 2, 3)]
         most = max((bucket.by_series.places.count for bucket in before if bucket), default=0)
         return Bucket(second * 1_000, self._resolution_ms, most + most // 16)
 

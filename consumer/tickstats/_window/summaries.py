@@ -64,6 +64,25 @@ def total(summaries: Floats) -> Floats:
     return totals
 
 
+def total_of(found: Sequence[Floats]) -> Floats:
+    return total(np.concatenate(found, axis=1) if found else empty(0, TOTALS_HEIGHT))
+
+
+def total_of_two(one: Floats, other: Floats) -> Floats:
+    totals = one + other
+    totals[MIN], totals[MAX] = min(one[MIN], other[MIN]), max(one[MAX], other[MAX])
+    return totals
+
+
+def tails(totals: Floats) -> Floats:
+    """For each column, the total of it and all that follow."""
+    backwards, result = totals[:, ::-1], np.empty_like(totals)
+    np.add.accumulate(backwards[:MIN], axis=1, out=result[:MIN])
+    np.minimum.accumulate(backwards[MIN], out=result[MIN])
+    np.maximum.accumulate(backwards[MAX], out=result[MAX])
+    return result[:, ::-1]
+
+
 # Each part merges some quantities of `incoming[:, i]` into `into[:, targets[i]]`.
 Part = Callable[[Floats, Ints, Floats], None]
 

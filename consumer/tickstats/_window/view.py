@@ -22,17 +22,19 @@ class View:
         self._whole = [bucket for bucket in buckets.values() if bucket.start_ms >= from_ms]
         self._series = series
 
-    def totals(self, instrument: str | None) -> Floats:
-        if instrument is None:
-            return _total_of(self._market_totals())
+    def totals(self, instrument: str) -> Floats:
         series = np.array(self._series.series_of(instrument), np.int64)
         if not len(series):
-            return _total_of([])
+            return summaries.total_of([])
         found = [bucket.by_series.get(series, TOTALS_HEIGHT) for bucket in self._whole]
-        return _total_of(found + [values for _, values in self._at_edge(series, TOTALS_HEIGHT)])
+        return summaries.total_of(
+            found + [values for _, values in self._at_edge(series, TOTALS_HEIGHT)]
+        )
 
     def market_by_source(self) -> Partial[str]:
-        found = [summaries.empty(0, TOTALS_HEIGHT), *self._market_totals()]
+        found = [summaries.empty(0, TOTALS_HEIGHT), *(b.market_totals() for b in self._whole)]
+        if self._edge:
+            found.append(self._edge.market_totals_from(self._edge_millisecond))
         count = max(totals.shape[1] for totals in found)
         merged = summaries.empty(count, TOTALS_HEIGHT)
         sources = np.concatenate([np.arange(totals.shape[1]) for totals in found])
@@ -91,12 +93,6 @@ class View:
         for bucket in self._whole:
             yield bucket.by_series.items()
 
-    def _market_totals(self) -> list[Floats]:
-        found = [bucket.market_totals() for bucket in self._whole]
-        if self._edge:
-            found.append(self._edge.market_totals_from(self._edge_millisecond))
-        return found
-
     def _at_edge(self, series: Ints, height: int) -> Iterator[tuple[Ints, Floats]]:
         if self._edge:
             yield from self._edge.detail.of_series(series, self._edge_millisecond, height)
@@ -106,9 +102,3 @@ class View:
         for owners, values in self._at_edge(series, FULL_HEIGHT):
             summaries.merge_filled(merged, owners, values)
         return merged
-
-
-def _total_of(found: list[Floats]) -> Floats:
-    return summaries.total(
-        np.concatenate(found, axis=1) if found else summaries.empty(0, TOTALS_HEIGHT)
-    )
