@@ -32,13 +32,25 @@ EDGE_MS = 500
 
 
 def library(bench: Bench) -> list[Row]:
-    windows = {market: _filled_window(market) for market in _markets(bench)}
+    end_ms = now_ms()
+    windows = {market: _filled_window(market, end_ms) for market in _markets(bench)}
 
-    def compare(title: str, *arguments: str) -> list[Row]:
-        queries = {market: partial(windows[market].statistics, *arguments) for market in windows}
-        return _compare(bench, f"`SlidingWindow.{title}`", queries)
+    def compare(title: str, query: Callable[[SlidingWindow], object]) -> list[Row]:
+        return _compare(
+            bench, title, {market: partial(query, windows[market]) for market in windows}
+        )
 
-    return [*compare("statistics()"), *compare("statistics(name)", INSTRUMENT)]
+    def after_late_tick(window: SlidingWindow) -> None:
+        """The worst case: nothing that an earlier query worked out still holds."""
+        if not window.add(INSTRUMENT, 10.0, end_ms - SPAN_MS + EDGE_MS):
+            raise WrongResult("a tick at the window's edge was not counted")
+        window.statistics()
+
+    return [
+        *compare("`SlidingWindow.statistics()`", SlidingWindow.statistics),
+        *compare("`SlidingWindow.statistics(name)`", lambda window: window.statistics(INSTRUMENT)),
+        *compare("`add()` at the edge, then `statistics()`", after_late_tick),
+    ]
 
 
 def routes(bench: Bench) -> list[Row]:
@@ -67,8 +79,8 @@ def _markets(bench: Bench) -> list[Market]:
     return few + many
 
 
-def _filled_window(market: Market) -> SlidingWindow:
-    end_ms = clock_ms = now_ms()
+def _filled_window(market: Market, end_ms: int) -> SlidingWindow:
+    clock_ms = end_ms
     window = SlidingWindow(clock=lambda: clock_ms)
     for chunk in make_ticks(market, end_ms).iter_slices(CHUNK_TICKS):
         names = with_names(chunk)["instrument"].to_list()

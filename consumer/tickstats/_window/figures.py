@@ -1,6 +1,5 @@
 """The figures that users see, and how each follows from a summary."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -68,8 +67,13 @@ class Figure(NamedTuple):
         return np.where(np.isfinite(result), result + 0.0, np.nan)  # Adding 0 mends a -0.
 
     def listed(self, values: Floats) -> list[Any]:
-        kind = int if self.whole else float
-        return [None if math.isnan(x) else kind(x) for x in self.of(values).tolist()]
+        figure = self.of(values)
+        (undefined,) = np.isnan(figure).nonzero()
+        figure[undefined] = 0
+        listed: list[Any] = (figure.astype(np.int64) if self.whole else figure).tolist()
+        for place in undefined.tolist():
+            listed[place] = None
+        return listed
 
 
 def _if_any(values: Floats, figure: Floats) -> Floats:
