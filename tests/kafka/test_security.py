@@ -1,7 +1,12 @@
 """SCRAM over TLS, and ACLs."""
 
+import pytest
+
 from tests.support.problems import problem
+from tests.support.service import Process
+from tests.support.tools import find_program
 from tests.support.traffic import Traffic, now_ms, wait_refusing
+from tests.support.waiting import wait_until
 
 
 def login(kafka, password=None):
@@ -31,9 +36,35 @@ def test_read_rights_alone_are_enough_to_serve(secure_kafka, serve):
     assert problem(post(service), 403, "writes-off")
     assert "ERROR" not in service.log()
 
-    hopeful = serve(*flags)
-    assert problem(post(hopeful), 503, "not-written")
-    traffic.check(hopeful)
+
+@pytest.fixture
+def unwritable(secure_kafka):
+    """Traffic whose user may write nowhere, which is fatal to a producer."""
+    secure_kafka.revoke_all()
+    traffic = Traffic(secure_kafka)
+    secure_kafka.grant(traffic.topic, "read")
+    return traffic
+
+
+def test_a_write_without_the_right_says_so_and_works_once_it_is_granted(unwritable, serve):
+    service = serve(*login(unwritable.kafka), "--topic", unwritable.topic)
+    wait_until(lambda: "FATAL" in service.log())
+    problem(post(service), 503, "not-written")  # It may come before the failure has been polled.
+    assert "no right to write" in problem(post(service), 503, "not-written")
+    unwritable.send()
+    unwritable.check(service)
+
+    unwritable.kafka.grant(unwritable.topic, "write")
+    assert post(service).status_code == 201
+
+
+@pytest.mark.parametrize("duration", ["10ms", "20s"], ids=["while flushing", "while sending"])
+def test_a_publisher_without_the_right_says_so(unwritable, duration):
+    flags = [*login(unwritable.kafka), "--topic", unwritable.topic, "--duration", duration]
+    with Process([find_program("tickstats"), "simulate", *flags, "--rate", "1000"]) as simulator:
+        assert simulator.process.wait(30) == 1
+        assert "Error: this Kafka user has no right to write to topic" in simulator.log()
+        assert "Traceback" not in simulator.log()
 
 
 def test_a_settings_file_reaches_every_client_and_no_secret_is_shown(secure_kafka, serve, tmp_path):

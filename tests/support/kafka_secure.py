@@ -71,6 +71,19 @@ class SecureKafka(Kafka):
                 AclPermissionType.ALLOW,
             )
 
+    def revoke_all(self):
+        every = AclBindingFilter(
+            ResourceType.ANY,
+            None,
+            ResourcePatternType.ANY,
+            None,
+            None,
+            AclOperation.ANY,
+            AclPermissionType.ANY,
+        )
+        self.admin.delete_acls([every])[every].result(ADMIN_TIMEOUT_S)
+        wait_until(lambda: not self.admin.describe_acls(every).result(ADMIN_TIMEOUT_S))
+
     def _create_acl(self, *fields):
         binding = AclBinding(*fields)
         self.admin.create_acls([binding])[binding].result(ADMIN_TIMEOUT_S)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
@@ -34,37 +34,43 @@ def publish(settings: KafkaSettings, topic: str, feed: Feed, stop: threading.Eve
             {"error_cb": trouble, "on_delivery": note_failure, "delivery.report.only.error": True},
         )
     )
-    _wait_for_topic(producer, topic, trouble, stop)
-    encode = msgspec.json.Encoder().encode
-    sent = 0
     try:
-        for ticks in feed:
-            for tick in ticks:
-                while not stop.is_set():
-                    try:
-                        producer.produce(topic, encode(tick), tick.instrument)
-                    except BufferError:
-                        producer.poll(0.01)
-                    else:
-                        sent += 1
-                        break
-            producer.poll(0)
-            if failures or stop.is_set():
-                break
-    except KafkaException as error:
+        _wait_for_topic(producer, topic, trouble, stop)
+        try:
+            sent = _send(producer, topic, feed, lambda: bool(failures) or stop.is_set())
+        finally:
+            # Also when the feed fails: the ticks before its fault are good.
+            while not (failures or stop.is_set()) and producer.flush(0.1):
+                pass
+            producer.flush(_FLUSH_AFTER_STOP_S)
+            producer.purge()
+            producer.flush(0.5)
+    except KafkaException as error:  # Any poll or flush may raise a fatal error.
         raise TickstatsError(describe_topic_error(topic, error.args[0])) from None
-    finally:
-        # Also when the feed fails: the ticks before its fault are good.
-        while not (failures or stop.is_set()) and producer.flush(0.1):
-            pass
-        producer.flush(_FLUSH_AFTER_STOP_S)
-        producer.purge()
-        producer.flush(0.5)
     if failures:
         raise TickstatsError(
             f"{len(failures):,} of {sent:,} ticks may not have reached topic {topic!r}: "
             f"{failures[0].str()}"
         )
+    return sent
+
+
+def _send(producer: Producer, topic: str, feed: Feed, must_end: Callable[[], bool]) -> int:
+    encode = msgspec.json.Encoder().encode
+    sent = 0
+    for ticks in feed:
+        for tick in ticks:
+            while not must_end():
+                try:
+                    producer.produce(topic, encode(tick), tick.instrument)
+                except BufferError:
+                    producer.poll(0.01)
+                else:
+                    sent += 1
+                    break
+        producer.poll(0)
+        if must_end():
+            break
     return sent
 
 

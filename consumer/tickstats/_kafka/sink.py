@@ -30,27 +30,22 @@ class _PolledProducer:
     """A producer with a thread that serves its delivery reports."""
 
     def __init__(self, settings: KafkaSettings, topic: str) -> None:
-        self.is_broken = False
-        self.client = Producer(
-            settings.client_config(
-                {**PRODUCER_DEFAULTS, "linger.ms": 0}, {"error_cb": self._note_error}
-            )
-        )
+        self.fatal_error: KafkaError | None = None
+        self.client = Producer(settings.client_config({**PRODUCER_DEFAULTS, "linger.ms": 0}, {}))
         self._retired = threading.Event()
         threading.Thread(target=self._poll, args=(topic,), name="producer", daemon=True).start()
 
     def retire(self) -> None:
         self._retired.set()
 
-    def _note_error(self, error: KafkaError) -> None:
-        self.is_broken = self.is_broken or error.fatal()
-
     def _poll(self, topic: str) -> None:
         with contextlib.suppress(KafkaException):
             self.client.list_topics(topic, timeout=1)  # Connects ahead of the first write.
         while not self._retired.is_set() or len(self.client):
-            with contextlib.suppress(KafkaException):  # A fatal error is raised here as well.
+            try:
                 self.client.poll(0.1)
+            except KafkaException as failure:  # A fatal error never reaches `error_cb`.
+                self.fatal_error = failure.args[0]
 
 
 class KafkaSink:
@@ -110,12 +105,13 @@ class KafkaSink:
     async def _send(self, **record: Any) -> tuple[Partition, int]:
         if self._was_missing:
             raise NotWrittenError(describe_topic_error(self._topic, KafkaError(MISSING[0])))
-        if self._producer.is_broken:
+        if self._producer.fatal_error is not None:
             self._renew()
+        producer = self._producer
         report: asyncio.Future[tuple[KafkaError | None, Message]]
         report = asyncio.get_running_loop().create_future()
         try:
-            self._producer.client.produce(
+            producer.client.produce(
                 self._topic,
                 on_delivery=lambda error, message: settle_from_thread(report, (error, message)),
                 **record,
@@ -126,6 +122,8 @@ class KafkaSink:
             raise NotWrittenError(describe_topic_error(self._topic, failure.args[0])) from None
         error, message = await report
         if error is not None:
+            if error.code() == KafkaError._PURGE_QUEUE and producer.fatal_error is not None:
+                error = producer.fatal_error  # Why the queue was purged.
             kind = NotWrittenError if error.code() in _REFUSALS else MaybeWrittenError
             raise kind(describe_topic_error(self._topic, error))
         number, offset = message.partition(), message.offset()

@@ -26,6 +26,9 @@ def describe_topic_error(topic: str, error: KafkaError) -> str:
         )
     if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
         return f"this Kafka user has no rights to topic {topic!r}, or its name is misspelt"
+    # This is how a producer is refused its id, for which it needs the right to write.
+    if error.code() == KafkaError.CLUSTER_AUTHORIZATION_FAILED and error.fatal():
+        return f"this Kafka user has no right to write to topic {topic!r}"
     return f"topic {topic!r}: {error.str()}"
 
 
