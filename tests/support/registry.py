@@ -20,7 +20,9 @@ def real_registry(folder):
     """Yields the URL of Apicurio's Confluent-compatible API."""
     (archive,) = maven.resolve(APICURIO, transitive=False).glob("*.tar.gz")
     with tarfile.open(archive) as files:
-        files.extractall(folder, filter="data")
+        # Python has filters only from 3.11.4, and Debian 12's is 3.11.2.
+        files.extraction_filter = getattr(tarfile, "data_filter", None)
+        files.extractall(folder)
     (jar,) = folder.glob("*-runner.jar")
     port = free_port()
     address = ("-Dquarkus.http.host=127.0.0.1", f"-Dquarkus.http.port={port}")
