@@ -8,7 +8,7 @@ from typing import Any, SupportsFloat, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tickstats._ticks import MAX_INSTRUMENT_CHARS, MAX_MAGNITUDE, Floats, Ints, Ticks
+from tickstats._ticks import MAX_INSTRUMENT_CHARS, MAX_MAGNITUDE, Floats, Ints, Sides, Ticks
 
 Number = float | Decimal | str
 T = TypeVar("T")
@@ -47,11 +47,21 @@ def check_timestamp(timestamp_ms: object) -> int:
     return max(-_FARTHEST_MS, min(math.floor(number), _FARTHEST_MS))
 
 
+def check_side(side: object) -> int:
+    """+1 for "buy", -1 for "sell" and 0 for None."""
+    if side is None:
+        return 0
+    if not isinstance(side, str) or side not in ("buy", "sell"):
+        raise ValueError(f'side must be "buy", "sell" or None, not {side!r:.40}')
+    return 1 if side == "buy" else -1
+
+
 def checked_ticks(
     instruments: Sequence[str] | ArrayLike,
     amounts: Sequence[Number] | ArrayLike,
     timestamps_ms: ArrayLike,
     sizes: Sequence[Number | None] | ArrayLike | None,
+    sides: Sequence[str | None] | ArrayLike | None = None,
 ) -> Ticks:
     names = _instruments(instruments)
     ticks = Ticks(
@@ -59,10 +69,12 @@ def checked_ticks(
         _floats(amounts, -MAX_MAGNITUDE, check_amount),
         _timestamps(timestamps_ms),
         np.zeros(len(names)) if sizes is None else _floats(sizes, 0, check_size),
+        None if sides is None else _sides(sides),
     )
-    lengths = [len(names), len(ticks.amounts), len(ticks.timestamps_ms), len(ticks.sizes)]
+    columns = (names, ticks.prices, ticks.timestamps_ms, None if sizes is None else ticks.sizes)
+    lengths = [len(column) for column in (*columns, ticks.sides) if column is not None]
     if len(set(lengths)) > 1:
-        given = ", ".join(map(str, lengths[: 3 if sizes is None else 4]))
+        given = ", ".join(map(str, lengths))
         raise ValueError(f"the columns must have one length, but have {given}")
     return ticks
 
@@ -97,6 +109,12 @@ def _instruments(column: Any) -> list[str]:
         if min(lengths) > 0 and max(lengths) <= MAX_INSTRUMENT_CHARS:
             return names
     return _each(names, check_instrument)
+
+
+def _sides(column: Any) -> Sides:
+    if isinstance(column, str):
+        raise ValueError("sides must be a sequence with a side for each tick, not one side")
+    return np.array(_each(column, check_side), np.int8)
 
 
 def _numeric(column: Any) -> NDArray[Any] | None:

@@ -47,12 +47,12 @@ def decode(messages, flags=""):
 def rows(decoded):
     """(instrument, amount, timestamp, size) for each tick."""
     ticks = decoded.ticks
-    columns = (ticks.amounts, ticks.timestamps_ms, ticks.sizes)
+    columns = (ticks.prices, ticks.timestamps_ms, ticks.sizes)
     return list(zip(ticks.instruments, *(column.tolist() for column in columns), strict=True))
 
 
 def sources(decoded):
-    return list(range(len(decoded.ticks))) if decoded.sources is None else decoded.sources.tolist()
+    return list(range(len(decoded.ticks))) if decoded.places is None else decoded.places.tolist()
 
 
 def tick(**changes):
@@ -60,4 +60,4 @@ def tick(**changes):
 
 
 def refusals(decoded):
-    return [(each.source, each.reason, each.detail) for each in decoded.refusals]
+    return [(each.place, each.reason, each.detail) for each in decoded.refusals]

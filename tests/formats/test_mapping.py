@@ -24,7 +24,7 @@ from tickstats._decode.records import LooseRecord
 
 
 def amounts(messages, flags):
-    return decode(messages, flags).ticks.amounts.tolist()
+    return decode(messages, flags).ticks.prices.tolist()
 
 
 def test_each_walks_every_array_on_its_way():
@@ -39,7 +39,7 @@ def test_each_walks_every_array_on_its_way():
 def test_a_number_indexes_an_array_or_names_a_key():
     messages = [tick(p=[1, 2]), tick(p={"1": 3}), tick(p=[1]), tick(p="text")]
     decoded = decode(messages, "--field amount=p.1")
-    assert decoded.ticks.amounts.tolist() == [2, 3]
+    assert decoded.ticks.prices.tolist() == [2, 3]
     assert [refusal.detail for refusal in decoded.refusals] == ["amount (p.1): missing"] * 2
 
 
@@ -75,7 +75,7 @@ def test_where(condition, kept):
         tick(amount=n) | ({} if value is ... else {"c": value}) for n, value in enumerate(values)
     ]
     decoded = decode(messages, f"--where {condition}")
-    assert (decoded.ticks.amounts.tolist(), decoded.skipped) == (kept, len(values) - len(kept))
+    assert (decoded.ticks.prices.tolist(), decoded.skipped) == (kept, len(values) - len(kept))
 
 
 def test_where_on_the_key():

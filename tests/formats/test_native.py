@@ -109,7 +109,7 @@ def test_a_bad_message_is_explained_and_costs_no_neighbour(message, reason, word
     decoded = decode([tick(), message, tick()])
     assert (rows(decoded), sources(decoded), decoded.skipped) == ([USUAL, USUAL], [0, 2], 0)
     (refusal,) = decoded.refusals
-    assert (refusal.source, refusal.reason) == (1, reason)
+    assert (refusal.place, refusal.reason) == (1, reason)
     assert words in refusal.detail
     assert len(refusal.detail.encode()) < 300
 
@@ -133,8 +133,8 @@ def test_a_body_must_be_one_object(body):
 
 def test_a_body_may_leave_the_instrument_to_its_route():
     body = encode({"amount": "10.5", "timestamp": T})
-    assert parse_posted(body, "transactions").tick == Tick("transactions", 10.5, T)
-    assert parse_posted(encode(tick(size=0)), "transactions").tick == Tick("IBM.N", 12.3, T, 0)
+    assert parse_posted(body, "transactions").event == Tick("transactions", 10.5, T)
+    assert parse_posted(encode(tick(size=0)), "transactions").event == Tick("IBM.N", 12.3, T, 0)
 
 
 def test_the_instrument_falls_back_to_the_key():
@@ -159,7 +159,7 @@ def test_halves_of_a_tick_in_two_messages_make_no_tick():
 def test_arrays_and_single_ticks_keep_their_order():
     messages = [[tick(amount=1), tick(amount=2)], tick(amount="3"), [], tick(amount=4), [7]]
     decoded = decode(messages)
-    assert (decoded.ticks.amounts.tolist(), sources(decoded)) == ([1, 2, 3, 4], [0, 0, 1, 3])
+    assert (decoded.ticks.prices.tolist(), sources(decoded)) == ([1, 2, 3, 4], [0, 0, 1, 3])
     assert decoded.skipped == 1
     assert refusals(decoded) == [(4, "malformed", "7 is not a trade")]
 
@@ -182,7 +182,7 @@ def test_identity_by_trade_id():
     ]
     decoded = decode(messages, "--dedupe trade_id")
     assert decoded.identities == [("IBM.N", "7"), ("IBM.N", "7"), ("other", "7"), None, None]
-    assert [refusal.source for refusal in decoded.refusals] == [5]
+    assert [refusal.place for refusal in decoded.refusals] == [5]
 
 
 _ONE_TICK = st.sampled_from(

@@ -72,7 +72,7 @@ def test_protobuf_needs_no_compiled_class(registry, schema):
     ]
     decoded = decode(messages, reading(registry, "--where side!=SELL --time-unit ms"))
     assert (rows(decoded), decoded.skipped) == ([("X", 12.34, T, 5), ("Q", 0, T, 0)], 1)
-    assert [(each.source, each.reason) for each in decoded.refusals] == [
+    assert [(each.place, each.reason) for each in decoded.refusals] == [
         (3, "malformed"),
         (4, "malformed"),
     ]

@@ -69,7 +69,7 @@ def _findings(sample: Sample, decoded: Decoded, seen: set[Hashable]) -> Iterator
     ticks = decoded.ticks
     for row, instrument in enumerate(ticks.instruments):
         size = float(ticks.sizes[row]) or None
-        tick = Tick(instrument, float(ticks.amounts[row]), int(ticks.timestamps_ms[row]), size)
+        tick = Tick(instrument, float(ticks.prices[row]), int(ticks.timestamps_ms[row]), size)
         outcome, detail = Outcome.TICK, ""
         if decoded.identities is not None:
             identity = (sample.record.topic(), sample.record.partition(), decoded.identities[row])

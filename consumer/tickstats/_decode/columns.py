@@ -60,17 +60,17 @@ class ColumnChecker:
             pass
         return self._one_by_one(column, label, read_key, None, required=False)
 
-    def amounts(self, column: list[Any], label: str, scale: Decimal | None) -> Floats:
+    def prices(self, column: list[Any], label: str, scale: Decimal | None) -> Floats:
         numbers = _convert(column, _AMOUNTS, strict=False)
-        amounts = floats(numbers or self._one_by_one(column, label, read_amount, 0.0))
+        prices = floats(numbers or self._one_by_one(column, label, read_amount, 0.0))
         if scale is None:
-            return amounts
+            return prices
         # Dividing by 100 gives the double nearest to 12.34, where multiplying by 0.01 may not.
         numerator, denominator = scale.as_integer_ratio()
-        amounts = amounts * float(numerator) / float(denominator)
-        for row in np.flatnonzero(np.abs(amounts) > MAX_MAGNITUDE).tolist():
+        prices = prices * float(numerator) / float(denominator)
+        for row in np.flatnonzero(np.abs(prices) > MAX_MAGNITUDE).tolist():
             self.faults.setdefault(row, (Reason.BAD_FIELD, f"{label}: beyond ±1e100 once scaled"))
-        return amounts
+        return prices
 
     def sizes(self, column: list[Any], label: str) -> Floats:
         numbers = _convert(column, _SIZES, strict=False)

@@ -1,6 +1,7 @@
 """Everything that decides which ticks a topic's bytes stand for, as one value."""
 
 from dataclasses import dataclass, field
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -20,6 +21,8 @@ class Format:
     flags: Mapping = field(default_factory=Mapping)
     dedupe: Identity | None = None
     registry: RegistrySettings | None = None
+    prefix: str = ""  # put before each instrument's name
+    timezone: ZoneInfo | None = None  # of times that have no offset
 
     @property
     def mappings(self) -> tuple[Mapping, ...]:
@@ -30,7 +33,7 @@ class Format:
         """Whether a tick that we write would be read back as it was meant."""
         return self.mappings == (Mapping(),) and self.registry is None
 
-    def decoder(self) -> Decoder:
+    def decoder(self, *, trade_ids: bool = False) -> Decoder:
         """A new one, for one thread's use."""
         if self.is_native:
             return NativeDecoder(self.dedupe)

@@ -22,6 +22,9 @@ class MappedDecoder:
         self._skips_tombstones = list(mappings) != [Mapping()]
         self.messages = MessageReader([route for each in self._readers for route in each.routes()])
 
+    def recoveries(self) -> int:
+        return 0
+
     def decode(self, records: Sequence[Record], values: list[bytes | None]) -> Decoded:
         messages = self.messages.read_all(values)
         if messages is None:
@@ -33,9 +36,9 @@ class MappedDecoder:
         is_readable = [type(message) is not Unreadable for message in messages]
         rows = Rows(records, messages, messages, np.arange(len(messages))).where(is_readable)
         unreadable = [
-            Refusal(source, message.reason, message.detail)
-            for source, message in enumerate(messages)
-            if not is_readable[source]
+            Refusal(place, message.reason, message.detail)
+            for place, message in enumerate(messages)
+            if not is_readable[place]
         ]
         unread = nothing(self._identity)
         unread.refusals = unreadable
@@ -55,16 +58,16 @@ class MappedDecoder:
         claims = []
         record_count = len(unclaimed.messages)
         # A message has one outcome for each trade in it, and one if there is none.
-        outcomes = np.bincount(unclaimed.sources, minlength=record_count)
+        outcomes = np.bincount(unclaimed.places, minlength=record_count)
         for reader in self._readers:
             found = reader.selection.find(unclaimed)
             if not found:
                 continue
-            outcomes = np.maximum(outcomes, np.bincount(found.sources, minlength=record_count))
+            outcomes = np.maximum(outcomes, np.bincount(found.places, minlength=record_count))
             if kept := reader.selection.keep(found):
                 claims.append((reader, kept))
-                is_unclaimed = np.bincount(kept.sources, minlength=record_count) == 0
+                is_unclaimed = np.bincount(kept.places, minlength=record_count) == 0
                 if not is_unclaimed.any():
                     break
-                unclaimed = unclaimed.where(is_unclaimed[unclaimed.sources].tolist())
+                unclaimed = unclaimed.where(is_unclaimed[unclaimed.places].tolist())
         return claims, int(outcomes.sum()) - sum(len(kept) for _, kept in claims)

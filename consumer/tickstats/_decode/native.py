@@ -43,6 +43,9 @@ class NativeDecoder:
         self._identity = identity
         self._general = MappedDecoder([Mapping()], identity)
 
+    def recoveries(self) -> int:
+        return 0
+
     def decode(self, records: Sequence[Record], values: list[bytes | None]) -> Decoded:
         messages, unusual = _decode_strictly(values)
         if not unusual:
@@ -51,11 +54,11 @@ class NativeDecoder:
             return self._general.decode(records, values)
         usual = self._columns(messages)
         places = np.delete(np.arange(len(values)), unusual)
-        usual.sources = places if usual.sources is None else places[usual.sources]
+        usual.places = places if usual.places is None else places[usual.places]
         rest = self._general.decode([records[i] for i in unusual], [values[i] for i in unusual])
-        rest.sources = np.array(unusual)[rest.sources]
+        rest.places = np.array(unusual)[rest.places]
         for refusal in rest.refusals:
-            refusal.source = unusual[refusal.source]
+            refusal.place = unusual[refusal.place]
         return merge([usual, rest])
 
     def _columns(self, messages: list[Any]) -> Decoded:
@@ -65,7 +68,7 @@ class NativeDecoder:
             groups = [message if type(message) is list else (message,) for message in messages]
         lengths = list(map(len, groups))
         decoded = self._tick_columns(reduce(iadd, groups, []))
-        decoded.sources = np.repeat(np.arange(len(groups)), lengths)
+        decoded.places = np.repeat(np.arange(len(groups)), lengths)
         decoded.skipped = lengths.count(0)
         return decoded
 

@@ -19,7 +19,7 @@ from tickstats._decode.values import (
     read_trade_id,
     show,
 )
-from tickstats._ticks import Tick
+from tickstats._ticks import Amendment, Tick
 
 _FIELDS = ("instrument", "amount", "price", "timestamp", "size", "trade_id")
 _reader = MessageReader([*((name,) for name in _FIELDS), ("timestamp", Marker.DIGITS)])
@@ -32,7 +32,7 @@ class NotAnObject(ValueError):
 
 
 class Posted(NamedTuple):
-    tick: Tick
+    event: Tick | Amendment
     message: bytes  # the tick, and whatever tells it from a duplicate
 
 

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import msgspec
 
-from tickstats._ticks import Ints, Ticks
+from tickstats._ticks import Amendment, Ints, Ticks
 
 
 class Record(Protocol):
@@ -34,12 +34,13 @@ class Reason(StrEnum):
     MISSING_FIELD = "missing_field"
     BAD_FIELD = "bad_field"
     TOO_FAR_AHEAD = "too_far_ahead"
+    UNMATCHED = "unmatched"
 
 
 class Refusal(msgspec.Struct, gc=False):
     """One message, or one trade in a message of many, that gave no tick."""
 
-    source: int  # its record's place among those decoded
+    place: int  # its record's place among those decoded
     reason: Reason
     detail: str  # short; names the field and the cause
 
@@ -48,7 +49,7 @@ class Refusal(msgspec.Struct, gc=False):
 class Decoded:
     ticks: Ticks
     # For each tick, its record's place among those decoded. None: one tick from each record.
-    sources: Ints | None = None
+    places: Ints | None = None
     refusals: list[Refusal] = field(default_factory=list)
     # Messages that hold no trade, such as heartbeats, and trades that a filter left out.
     skipped: int = 0
@@ -58,6 +59,12 @@ class Decoded:
     # The records from this place on are untouched and must be offered again, because of `waiting`.
     held_from: int | None = None
     waiting: str = ""
+    # In log order: the record's place, how many of `ticks` precede it, and the amendment.
+    amendments: list[tuple[int, int, Amendment]] = field(default_factory=list)
+    # Only from a decoder made with `trade_ids=True`: each tick's id, spelt as amendments spell it.
+    trade_ids: list[str | None] | None = None
+    # Why these ticks, though valid, may not be what the feed means.
+    warning: str = ""
 
 
 class Decoder(Protocol):
@@ -65,5 +72,12 @@ class Decoder(Protocol):
         """Decodes consecutive records of one partition, whose values are already at hand.
 
         It runs on the event loop, so it never blocks, and no content makes it raise.
+        """
+        ...
+
+    def recoveries(self) -> int:
+        """Rises whenever something that was refused for a passing cause can now be read.
+
+        It counts for all the decoders of one Format, and is cheap enough to poll.
         """
         ...

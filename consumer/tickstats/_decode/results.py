@@ -34,23 +34,23 @@ def merge(parts: Sequence[Decoded]) -> Decoded:
     filled = [part for part in parts if part.ticks.instruments] or parts[:1]
     merged = filled[0] if len(filled) == 1 else _interleave(filled)
     merged.refusals = sorted(
-        chain.from_iterable(part.refusals for part in parts), key=attrgetter("source")
+        chain.from_iterable(part.refusals for part in parts), key=attrgetter("place")
     )
     merged.skipped = sum(part.skipped for part in parts)
     return merged
 
 
 def _interleave(parts: Sequence[Decoded]) -> Decoded:
-    sources = np.concatenate([part.sources for part in parts if part.sources is not None])
-    order = np.argsort(sources, kind="stable")
-    places = order.tolist()
+    places = np.concatenate([part.places for part in parts if part.places is not None])
+    order = np.argsort(places, kind="stable")
+    rows = order.tolist()
     instruments = list(chain.from_iterable(part.ticks.instruments for part in parts))
     ticks = Ticks(
-        [instruments[place] for place in places],
-        np.concatenate([part.ticks.amounts for part in parts])[order],
+        [instruments[row] for row in rows],
+        np.concatenate([part.ticks.prices for part in parts])[order],
         np.concatenate([part.ticks.timestamps_ms for part in parts])[order],
         np.concatenate([part.ticks.sizes for part in parts])[order],
     )
     identities = list(chain.from_iterable(part.identities or () for part in parts))
-    ordered = [identities[place] for place in places] if identities else None
-    return Decoded(ticks, sources[order], identities=ordered)
+    ordered = [identities[row] for row in rows] if identities else None
+    return Decoded(ticks, places[order], identities=ordered)

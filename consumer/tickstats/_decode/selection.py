@@ -23,30 +23,30 @@ class Rows:
     records: Sequence[Record]
     messages: list[Any]  # one for each record
     nodes: list[Any]
-    sources: Ints
+    places: Ints
 
     def __len__(self) -> int:
         return len(self.nodes)
 
-    def at(self, nodes: list[Any], sources: Ints) -> "Rows":
-        return Rows(self.records, self.messages, nodes, sources)
+    def at(self, nodes: list[Any], places: Ints) -> "Rows":
+        return Rows(self.records, self.messages, nodes, places)
 
     def where(self, keep: list[bool]) -> "Rows":
         if all(keep):
             return self
         if not any(keep):
-            return self.at([], self.sources[:0])
-        return self.at(list(compress(self.nodes, keep)), self.sources[np.array(keep, np.bool_)])
+            return self.at([], self.places[:0])
+        return self.at(list(compress(self.nodes, keep)), self.places[np.array(keep, np.bool_)])
 
     def column(self, path: Path) -> list[Any]:
         if path.origin is Origin.TRADE:
             return follow(self.nodes, path.steps)
-        sources = self.sources.tolist()
+        places = self.places.tolist()
         if path.origin is Origin.MESSAGE:
-            return follow([self.messages[source] for source in sources], path.steps)
+            return follow([self.messages[place] for place in places], path.steps)
         if path.origin is Origin.RECORD_KEY:
-            return [self.records[source].key() for source in sources]
-        times_ms = [self.records[source].timestamp()[1] for source in sources]
+            return [self.records[place].key() for place in places]
+        times_ms = [self.records[place].timestamp()[1] for place in places]
         return [time_ms if time_ms >= 0 else None for time_ms in times_ms]
 
 
@@ -108,10 +108,10 @@ class Selection:
             rows = message_filter.apply(rows)
         for step in self._route:
             if isinstance(step, str):
-                rows = rows.at(follow(rows.nodes, [step]), rows.sources)
+                rows = rows.at(follow(rows.nodes, [step]), rows.places)
                 rows = rows.where([node is not None for node in rows.nodes])
             else:
-                rows = rows.at(*walk(rows.nodes, rows.sources))
+                rows = rows.at(*walk(rows.nodes, rows.places))
         return rows
 
     def keep(self, trades: Rows) -> Rows:

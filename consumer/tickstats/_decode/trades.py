@@ -51,7 +51,7 @@ class TradeReader:
             labels["instrument"],
             allow_ids=mapping.instrument is not None,
         )
-        amounts = check.amounts(*self._amounts(trades, check), mapping.price_scale)
+        prices = check.prices(*self._prices(trades, check), mapping.price_scale)
         unit = "ms" if self._paths["timestamp"].origin is Origin.RECORD_TIME else mapping.time_unit
         times_ns = check.times_ns(
             self._column("timestamp", trades, check), labels["timestamp"], unit
@@ -62,14 +62,14 @@ class TradeReader:
             identities = by_time(instruments, times_ns)
         elif self._identity == "trade_id":
             identities = by_trade_id(instruments, self._trade_ids(trades, check))
-        ticks = Ticks(instruments, amounts, times_ns // NS_PER_MS, sizes)
+        ticks = Ticks(instruments, prices, times_ns // NS_PER_MS, sizes)
         if not check.faults:
-            return Decoded(ticks, trades.sources, identities=identities)
+            return Decoded(ticks, trades.places, identities=identities)
         good = np.ones(len(trades), np.bool_)
         good[list(check.faults)] = False
         return Decoded(
             ticks.where(good),
-            trades.sources[good],
+            trades.places[good],
             self._refusals(trades, check.faults),
             identities=identities and list(compress(identities, good.tolist())),
         )
@@ -87,7 +87,7 @@ class TradeReader:
         names = [key if name is None else name for name, key in zip(names, keys, strict=True)]
         return check.keys(names, "instrument")
 
-    def _amounts(self, trades: Rows, check: ColumnChecker) -> tuple[list[Any], str]:
+    def _prices(self, trades: Rows, check: ColumnChecker) -> tuple[list[Any], str]:
         amounts = self._column("amount", trades, check)
         if self._mapping.amount is not None:
             return amounts, self._labels["amount"]
@@ -115,10 +115,10 @@ class TradeReader:
         ]
 
     def _refusals(self, trades: Rows, faults: dict[int, tuple[Reason, str]]) -> list[Refusal]:
-        sources, nodes = trades.sources.tolist(), trades.nodes
+        places, nodes = trades.places.tolist(), trades.nodes
         return [
-            Refusal(sources[row], *faults[row])
+            Refusal(places[row], *faults[row])
             if isinstance(nodes[row], self._containers)
-            else Refusal(sources[row], Reason.MALFORMED, f"{show(nodes[row])} is not a trade")
+            else Refusal(places[row], Reason.MALFORMED, f"{show(nodes[row])} is not a trade")
             for row in sorted(faults)
         ]

@@ -155,10 +155,10 @@ class _Splitter:
         for selection, paths in self._finders:
             trades = selection.keep(selection.find(unclaimed))
             columns = {role: _texts(trades.column(path), role) for role, path in paths.items()}
-            parts.append(pl.DataFrame({"line": lines[trades.sources], **columns}))
-            unclaimed = unclaimed.where((~np.isin(unclaimed.sources, trades.sources)).tolist())
-        if len(unclaimed.sources):
-            self._passed_over[int(lines[unclaimed.sources[0]])] = len(unclaimed.sources)
+            parts.append(pl.DataFrame({"line": lines[trades.places], **columns}))
+            unclaimed = unclaimed.where((~np.isin(unclaimed.places, trades.places)).tolist())
+        if len(unclaimed.places):
+            self._passed_over[int(lines[unclaimed.places[0]])] = len(unclaimed.places)
         if faults:
             parts.append(pl.DataFrame(faults, ["line", "fault"], orient="row"))
         return pl.concat(parts, how="diagonal").sort("line", maintain_order=True)

@@ -115,7 +115,7 @@ class Intake:
                 age_ms = now_ms - int(timestamps_ms[is_old][-1])
                 self.diagnosis.note_too_old(old_count, age_ms, now_ms)
         (ahead,) = is_ahead.nonzero()
-        places = ahead if decoded.sources is None else decoded.sources[ahead]
+        places = ahead if decoded.places is None else decoded.places[ahead]
         decoded.refusals += [
             Refusal(place, Reason.TOO_FAR_AHEAD, too_far_ahead(ahead_ms, max_skew_ms))
             for place, ahead_ms in zip(

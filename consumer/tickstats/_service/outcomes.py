@@ -60,7 +60,7 @@ class Rejects:
     def note(self, records: Sequence[Record], refusals: Sequence[Refusal], now_ms: int) -> None:
         self.counts.update([refusal.reason for refusal in refusals])
         for refusal in refusals[-MAX_REJECTS:]:
-            record = records[refusal.source]
+            record = records[refusal.place]
             start = (record.value() or b"")[:_EXCERPT_BYTES]
             self._latest.append(
                 Reject(

@@ -121,6 +121,6 @@ def _times_of(records: Sequence[Record], decoder: Decoder) -> _Times:
             raise LogError(decoded.waiting)
         time.sleep(0.02)
     records_ms = np.array([record.timestamp()[1] for record in records], np.int64)
-    if decoded.sources is not None:
-        records_ms = records_ms[decoded.sources]
+    if decoded.places is not None:
+        records_ms = records_ms[decoded.places]
     return _Times(decoded.ticks.timestamps_ms, records_ms)

@@ -9,6 +9,7 @@ from tickstats._service.follower import Follower
 from tickstats._service.intake import too_far_ahead
 from tickstats._service.log import Partition
 from tickstats._service.market import Market
+from tickstats._ticks import Tick
 
 MAX_WAITING_WRITES = 1_000
 _READ_BACK_TIMEOUT_S = 3.0
@@ -55,7 +56,8 @@ class Writes:
 
     async def add(self, posted: Posted) -> bool:
         """Returns once the log has the tick: True if it has been counted too."""
-        tick, span = posted.tick, self._follower.settings.span
+        tick, span = posted.event, self._follower.settings.span
+        assert isinstance(tick, Tick)
         now_ms = self._follower.now().wall_ms
         if tick.timestamp < span.start_ms(now_ms, span.retain_ms):
             raise TooOldError(now_ms - tick.timestamp)

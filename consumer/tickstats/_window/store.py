@@ -53,7 +53,7 @@ class Store:
             rows = slice(start, start + self._stage.room)
             series = self._series.number(source, ticks.instruments[rows])
             self._stage.append(
-                series, source, ticks.timestamps_ms[rows], ticks.amounts[rows], ticks.sizes[rows]
+                series, source, ticks.timestamps_ms[rows], ticks.prices[rows], ticks.sizes[rows]
             )
             if not self._stage.room:
                 self._fold(keep_stragglers=True)

@@ -19,6 +19,9 @@ class RegistryDecoder:
         self._catalog = Catalog(settings)
         self._mapped = mapped
 
+    def recoveries(self) -> int:
+        return 0
+
     def decode(self, records: Sequence[Record], values: list[bytes | None]) -> Decoded:
         look_up = cache(self._catalog.look_up)
         # Every record is looked at, so that all the schemas that a run needs are fetched together.
