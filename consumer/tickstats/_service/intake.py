@@ -122,7 +122,7 @@ class Intake:
                 places.tolist(), (timestamps_ms[ahead] - now_ms).tolist(), strict=True
             )
         ]
-        decoded.refusals.sort(key=attrgetter("source"))
+        decoded.refusals.sort(key=attrgetter("place"))
         _keep(decoded, ~(is_old | is_ahead))
 
     def _store(self, source: int, decoded: Decoded, now_ms: int, live: bool) -> None:
