@@ -10,10 +10,9 @@ import click
 
 from tickstats._decode.format import Format
 from tickstats._decode.mapped import MappedDecoder
-from tickstats._decode.mapping import FIELD_NAMES, Condition, Mapping
-from tickstats._decode.presets import OWN_FORMAT, PRESETS
+from tickstats._decode.mapping import FIELD_NAMES, OWN_FORMAT, PRESETS, Condition, Mapping
+from tickstats._decode.protocol import Identity
 from tickstats._decode.registry.settings import RegistrySettings
-from tickstats._decode.results import Identity
 from tickstats._decode.times import NS_PER_UNIT
 from tickstats._decode.values import DECIMAL_TEXT, show
 from tickstats_cli.logs import hide_secrets

@@ -6,7 +6,7 @@ import shlex
 import click
 
 from tests.support.waiting import wait_until
-from tickstats._decode.records import LooseRecord
+from tickstats._decode.protocol import LooseRecord
 from tickstats_cli.mapping_options import topic_format_options
 
 T = 1_700_000_000_123

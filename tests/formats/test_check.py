@@ -11,7 +11,7 @@ from tests.formats.publishing import now_ms, publish
 from tests.formats.test_feeds import BINANCE, CHATTER, TRADES
 from tests.support.ports import free_port
 from tickstats._check import samples, trial
-from tickstats._decode.records import LooseRecord
+from tickstats._decode.protocol import LooseRecord
 from tickstats_cli.main import main
 
 

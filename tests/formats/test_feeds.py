@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from tests.formats.decoding import T_TEXT, T, decode, encode, rows, sources
-from tickstats._decode.presets import PRESETS
-from tickstats._decode.records import LooseRecord
+from tickstats._decode.mapping import PRESETS
+from tickstats._decode.protocol import LooseRecord
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "formats.md").read_text(encoding="utf-8")
 ISO = f"{T_TEXT}456Z"

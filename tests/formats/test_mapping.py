@@ -20,7 +20,7 @@ from tests.formats.decoding import (
     tick,
 )
 from tests.formats.test_feeds import AGGREGATE, BINANCE, CHATTER, COINBASE, KRAKEN, TRADES
-from tickstats._decode.records import LooseRecord
+from tickstats._decode.protocol import LooseRecord
 
 
 def amounts(messages, flags):

@@ -8,7 +8,7 @@ from tests.formats.decoding import T_TEXT, T, decode, encode, offer, refusals, r
 from tickstats._decode.messages import MAX_MESSAGE_BYTES
 from tickstats._decode.native import NativeDecoder
 from tickstats._decode.posted import NotAnObject, parse_posted
-from tickstats._decode.records import LooseRecord
+from tickstats._decode.protocol import LooseRecord
 from tickstats._decode.values import BadField
 from tickstats._ticks import Tick
 

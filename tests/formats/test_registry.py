@@ -12,7 +12,7 @@ from tests.formats.schemas import AVRO_TRADE, AVRO_VALUES, avro, avro_record, pr
 from tests.support.ports import free_port
 from tests.support.registry import SmallRegistry
 from tests.support.waiting import wait_until
-from tickstats._decode.records import LooseRecord
+from tickstats._decode.protocol import LooseRecord
 from tickstats._decode.registry import catalog
 from tickstats._decode.registry.catalog import Catalog, Unusable, Usable
 

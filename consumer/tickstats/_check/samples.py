@@ -10,8 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from tickstats._decode.protocol import Record
-from tickstats._decode.records import LooseRecord
+from tickstats._decode.protocol import LooseRecord, Record
 from tickstats._errors import TickstatsError
 from tickstats._kafka.settings import KafkaSettings, Trouble
 from tickstats._kafka.topics import describe_topic_error

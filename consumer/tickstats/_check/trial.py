@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tickstats._check.samples import Sample
 from tickstats._decode.format import Format
-from tickstats._decode.presets import PRESETS
+from tickstats._decode.mapping import PRESETS
 from tickstats._decode.protocol import Decoded, Decoder, Reason
 from tickstats._errors import TickstatsError
 from tickstats._service.log import RESET_HEADER

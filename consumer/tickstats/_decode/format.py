@@ -6,13 +6,11 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from tickstats._decode.mapped import MappedDecoder
-from tickstats._decode.mapping import Mapping
+from tickstats._decode.mapping import OWN_FORMAT, Mapping, resolve
 from tickstats._decode.native import NativeDecoder
-from tickstats._decode.presets import OWN_FORMAT, resolve
-from tickstats._decode.protocol import Decoder
+from tickstats._decode.protocol import Decoder, Identity
 from tickstats._decode.registry.decoder import RegistryDecoder
 from tickstats._decode.registry.settings import RegistrySettings
-from tickstats._decode.results import Identity
 
 
 @dataclass(frozen=True, slots=True)

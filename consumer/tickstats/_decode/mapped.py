@@ -7,9 +7,8 @@ import numpy as np
 
 from tickstats._decode.mapping import Mapping
 from tickstats._decode.messages import MessageReader, Unreadable
-from tickstats._decode.protocol import Decoded, Reason, Record, Refusal
-from tickstats._decode.results import Identity, merge, nothing
-from tickstats._decode.selection import Rows
+from tickstats._decode.paths import Rows
+from tickstats._decode.protocol import Decoded, Identity, Reason, Record, Refusal, merge, nothing
 from tickstats._decode.trades import TradeReader
 
 

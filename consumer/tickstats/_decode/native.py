@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from tickstats._decode.columns import Amount, Instrument, Size, TradeId
 from tickstats._decode.mapped import MappedDecoder
 from tickstats._decode.mapping import Mapping
 from tickstats._decode.messages import (
@@ -16,9 +15,9 @@ from tickstats._decode.messages import (
     MAX_MESSAGE_BYTES,
     all_small,
 )
-from tickstats._decode.protocol import Decoded, Record
-from tickstats._decode.results import Identity, by_time, by_trade_id, merge
+from tickstats._decode.protocol import Decoded, Identity, Record, by_time, by_trade_id, merge
 from tickstats._decode.times import MAX_NS, NS_PER_MS, SMALLEST_GUESSED_MS
+from tickstats._decode.trades import Amount, Instrument, Size, TradeId
 from tickstats._ticks import Ticks, floats, ints
 
 # Once this many messages of a run have failed the strict decoder, and they are a third of those

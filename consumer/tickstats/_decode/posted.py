@@ -7,7 +7,7 @@ import msgspec
 
 from tickstats._decode.messages import MessageReader, Unreadable
 from tickstats._decode.paths import Marker, follow
-from tickstats._decode.results import Identity
+from tickstats._decode.protocol import Identity
 from tickstats._decode.times import NS_PER_MS, read_time_ns
 from tickstats._decode.trades import AMBIGUOUS
 from tickstats._decode.values import (

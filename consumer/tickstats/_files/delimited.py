@@ -7,7 +7,7 @@ from itertools import chain
 
 import polars as pl
 
-from tickstats._decode.presets import OWN_FORMAT
+from tickstats._decode.mapping import OWN_FORMAT
 from tickstats._decode.values import show
 from tickstats._errors import TickstatsError
 from tickstats._files.layout import SAMPLE_LINES, WHITE_SPACE, Layout, find_layout, split_line

@@ -12,11 +12,9 @@ import numpy as np
 import polars as pl
 
 from tickstats._decode.format import Format
-from tickstats._decode.mapping import RECORD_KEY, RECORD_TIME, Mapping
+from tickstats._decode.mapping import OWN_FORMAT, PRESETS, RECORD_KEY, RECORD_TIME, Mapping, resolve
 from tickstats._decode.messages import MessageReader, Unreadable
-from tickstats._decode.paths import Marker, Origin, Path
-from tickstats._decode.presets import OWN_FORMAT, PRESETS, resolve
-from tickstats._decode.selection import Rows, Selection
+from tickstats._decode.paths import Marker, Origin, Path, Rows, Selection
 from tickstats._decode.values import show
 from tickstats._errors import TickstatsError
 from tickstats._files.layout import SAMPLE_LINES
