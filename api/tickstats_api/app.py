@@ -1,7 +1,9 @@
-"""Builds the Starlette app from the routes' declarations."""
+"""Builds the Starlette app from the routes' declarations, with the dashboard's files."""
 
+import functools
+import mimetypes
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from starlette.applications import Starlette
 from starlette.convertors import PathConvertor, register_url_convertor
@@ -11,22 +13,31 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tickstats_api import problems
+from tickstats._shard.trust import PEER_PATH, SIGNATURE_HEADER, UntrustedError
+from tickstats_api import guards, problems
 from tickstats_api.backend import Backend
-from tickstats_api.dashboard import Dashboard
-from tickstats_api.guards import require_token
-from tickstats_api.metrics import Metrics
-from tickstats_api.openapi import with_description
-from tickstats_api.operation import Operation
-from tickstats_api.parameters import parse_query
-from tickstats_api.peers import peer_routes
+from tickstats_api.operations import Operation, Reply, with_description
+from tickstats_api.parameters import Query, parse_query
 from tickstats_api.problems import ProblemError
 from tickstats_api.reads import STANDING_HEADERS, Reads
-from tickstats_api.status import status_operations
+from tickstats_api.status import Metrics, status_operations
 from tickstats_api.stream import Streams
 from tickstats_api.writes import write_operations
+
+# A watchlist at its longest, with room to spare.
+_MAX_PEER_REQUEST_BYTES = 262_144
+_DASHBOARD_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",  # An upgrade must never mix old modules with new.
+}
 
 
 class _AnyText(PathConvertor):
@@ -38,7 +49,7 @@ register_url_convertor("any_text", _AnyText())
 
 def create_app(backend: Backend, cors_origins: Sequence[str] = ()) -> Starlette:
     """`app.state.streams.closed.set()` ends the open streams."""
-    reads, dashboard = Reads(backend), Dashboard()
+    reads, dashboard = Reads(backend), _dashboard()
     streams = Streams(reads)
     metrics = Metrics(backend, streams)
     operations = with_description(
@@ -48,9 +59,19 @@ def create_app(backend: Backend, cors_origins: Sequence[str] = ()) -> Starlette:
             *write_operations(backend),
             *status_operations(backend),
             metrics.operation(),
-            dashboard.operation(),
+            Operation(
+                "GET", "/", "The dashboard", dashboard, {200: Reply("A web page", str, "text/html")}
+            ),
         ]
     )
+    # These are no part of the public API, so the description leaves them out.
+    operations.append(Operation("GET", "/static/{name}", "The dashboard's files", dashboard, {}))
+    if backend.answer_peer:
+        answer = functools.partial(_answer_peer, backend.answer_peer)
+        # Its questions are signed with the group's secret, and need no token.
+        operations.append(
+            Operation("POST", PEER_PATH, "A member's question", answer, {}, access="open")
+        )
     by_path: dict[str, dict[str, Operation]] = {}
     for operation in operations:
         by_path.setdefault(operation.path, {})[operation.method] = operation
@@ -61,9 +82,12 @@ def create_app(backend: Backend, cors_origins: Sequence[str] = ()) -> Starlette:
         for path, methods in by_path.items()
     ]
     app = Starlette(
-        routes=[*routes, *peer_routes(backend), dashboard.static_route()],
+        routes=routes,
         middleware=[Middleware(_CorsForReads, cors_origins)] if cors_origins else [],
-        exception_handlers={HTTPException: _no_such_route, Exception: _failure},
+        exception_handlers={
+            HTTPException: functools.partial(_no_such_route, backend),
+            Exception: _failure,
+        },
     )
     app.router.redirect_slashes = False
     app.state.streams = streams
@@ -75,7 +99,7 @@ class _Endpoint:
 
     def __init__(self, methods: dict[str, Operation], backend: Backend, metrics: Metrics) -> None:
         self._methods = methods
-        self._token = backend.token
+        self._backend = backend
         self._metrics = metrics
         self._observers: dict[tuple[str, int], Callable[[float], None]] = {}
 
@@ -84,18 +108,30 @@ class _Endpoint:
         operation = self._methods.get(scope["method"]) or self._methods["GET"]  # for HEAD
         request = Request(scope, receive)
         try:
-            if operation.needs_token:
-                require_token(request, self._token)
+            _check_access(self._backend, request, operation.access)
             query_string = scope["query_string"] if operation.checks_query else b""
             query = parse_query(query_string, operation.parameters)
             response = await operation.handle(request, query)
         except ProblemError as problem:
             response = problem.response()
-        key = (operation.method, response.status_code)
-        if key not in self._observers:
-            self._observers[key] = self._metrics.latency_observer(key[0], operation.path, key[1])
-        self._observers[key](time.perf_counter() - began)
+        except Exception:
+            self._observe(operation, 500, began)
+            raise
+        self._observe(operation, response.status_code, began)
         await response(scope, receive, send)
+
+    def _observe(self, operation: Operation, status: int, began: float) -> None:
+        key = (operation.method, status)
+        if key not in self._observers:
+            self._observers[key] = self._metrics.latency_observer(key[0], operation.path, status)
+        self._observers[key](time.perf_counter() - began)
+
+
+def _check_access(backend: Backend, request: Request, access: str) -> None:
+    if access == "write" and backend.token:
+        guards.require_write_token(request, backend.token)
+    elif access != "open" and backend.read_token:
+        guards.require_read_token(request, backend.read_token, backend.token)
 
 
 class _CorsForReads:
@@ -105,7 +141,10 @@ class _CorsForReads:
             app,
             origins,
             allow_methods=["GET", "HEAD"],
-            allow_headers=["Cache-Control", "Last-Event-ID"],
+            allow_headers=["Authorization", "Cache-Control", "Last-Event-ID"],
+            # An EventSource can send no header, only the password that the browser remembers.
+            # With `*`, that would lend the password to every page.
+            allow_credentials="*" not in origins,
             expose_headers=[*STANDING_HEADERS, "Retry-After"],
         )
 
@@ -114,8 +153,40 @@ class _CorsForReads:
         await (self._with_cors if is_read else self._app)(scope, receive, send)
 
 
-async def _no_such_route(request: Request, error: Exception) -> Response:
+def _dashboard() -> Callable[[Request, Query], Awaitable[Response]]:
+    # The system's table of types cannot be trusted to know JavaScript.
+    mimetypes.add_type("text/javascript", ".js")
+    files = StaticFiles(packages=[("tickstats_api", "static")])
+
+    async def handle(request: Request, query: Query) -> Response:
+        name = request.path_params.get("name", "index.html")
+        try:
+            response = await files.get_response(name, request.scope)
+        except HTTPException:
+            raise ProblemError(problems.NOT_FOUND, "the dashboard has no such file") from None
+        response.headers.update(_DASHBOARD_HEADERS)
+        return response
+
+    return handle
+
+
+async def _answer_peer(
+    answer: Callable[[bytes, str], Awaitable[tuple[bytes, str]]], request: Request, query: Query
+) -> Response:
+    body = await guards.read_body(request, _MAX_PEER_REQUEST_BYTES)
+    try:
+        reply, signature = await answer(body, request.headers.get(SIGNATURE_HEADER, ""))
+    except UntrustedError as error:
+        raise ProblemError(problems.UNAUTHORIZED, str(error)) from None
+    return Response(reply, 200, {SIGNATURE_HEADER: signature}, "application/msgpack")
+
+
+async def _no_such_route(backend: Backend, request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
+    try:
+        _check_access(backend, request, "read")
+    except ProblemError as problem:
+        return problem.response()
     if error.status_code == 405 and error.headers:
         detail = f"this route takes {error.headers['Allow']}"
         return ProblemError(problems.WRONG_METHOD, detail, error.headers).response()

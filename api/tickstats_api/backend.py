@@ -21,3 +21,4 @@ class Backend:
     decimals: int | None = None
     # In a group: takes a peer's request and its signature, and gives the reply and its signature.
     answer_peer: Callable[[bytes, str], Awaitable[tuple[bytes, str]]] | None = None
+    read_token: str | None = None

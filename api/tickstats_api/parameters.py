@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
+import msgspec
+
 from tickstats._ticks import MAX_INSTRUMENT_CHARS
 from tickstats._units import DURATION_PATTERN, format_duration, parse_duration_ms
 from tickstats._window.ranking import SORT_FIELDS, Ranking
@@ -13,6 +15,7 @@ from tickstats._window.rounding import MAX_DECIMALS
 from tickstats_api.problems import BAD_PARAMETER, ProblemError
 
 MAX_NAMES = 1_000
+DEFAULT_LIMIT = Ranking().limit
 _MAX_OFFSET = 2**31 - 1
 _MIN_INTERVAL_MS, _MAX_INTERVAL_MS = 100, 60_000
 
@@ -51,9 +54,10 @@ def instrument_name(text: str) -> str:
 
 def _flag(name: str, description: str) -> Parameter:
     def parse(text: str) -> bool:
-        if text.lower() not in ("true", "false", "1", "0"):
-            raise ValueError("must be true or false")
-        return text.lower() in ("true", "1")
+        try:
+            return msgspec.convert(text, bool, strict=False)
+        except msgspec.ValidationError:
+            raise ValueError("must be true or false") from None
 
     return Parameter(name, description, {"type": "boolean", "default": False}, parse)
 
@@ -99,7 +103,7 @@ LISTING = (
         {"type": "string", "enum": [sign + field for field in SORT_FIELDS for sign in ("", "-")]},
         lambda text: Ranking(sort=text).sort,
     ),
-    _whole_number("limit", "The page's length; 100 if not given.", MAX_NAMES),
+    _whole_number("limit", f"The page's length; {DEFAULT_LIMIT} if not given.", MAX_NAMES),
     _whole_number("offset", "How many instruments come before the page.", _MAX_OFFSET),
     Parameter(
         "instrument",

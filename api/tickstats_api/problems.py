@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import msgspec
 from starlette.responses import Response
-
-from tickstats_api import documents
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -22,12 +21,12 @@ class Kind(NamedTuple):
 
 NOT_HTTP = Kind(400, "not-http", "The request is not valid HTTP")
 NOT_AN_OBJECT = Kind(400, "not-an-object", "The body is not a JSON object")
-UNAUTHORIZED = Kind(401, "unauthorized", "The bearer token is missing or wrong")
+UNAUTHORIZED = Kind(401, "unauthorized", "The token is missing or wrong")
 WRITES_OFF = Kind(403, "writes-off", "This service takes no writes")
 CROSS_ORIGIN = Kind(403, "cross-origin", "A web page on another origin may not write")
 NOT_FOUND = Kind(404, "not-found", "No such route")
 WRONG_METHOD = Kind(405, "wrong-method", "The route does not take this method")
-TOO_SLOW = Kind(408, "too-slow", "The body did not arrive in time")
+TOO_SLOW = Kind(408, "too-slow", "The request did not arrive in time")
 TOO_LARGE = Kind(413, "too-large", "The body is too large")
 URL_TOO_LONG = Kind(414, "url-too-long", "The URL is too long")
 BAD_FIELD = Kind(422, "bad-field", "A field of the tick is bad, or its time is too far ahead")
@@ -41,14 +40,23 @@ NOT_WRITTEN = Kind(503, "not-written", "Nothing was written, so it is safe to re
 MAY_BE_WRITTEN = Kind(503, "may-be-written", "It may or may not have been written")
 
 
+class Problem(msgspec.Struct):
+    """An error, after RFC 9457."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+
+
 class ProblemError(Exception):
     def __init__(self, kind: Kind, detail: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(detail)
-        self._kind = kind
+        self.kind = kind
         self._headers = dict(headers or {})
 
     def response(self) -> Response:
-        kind = self._kind
-        problem = documents.Problem(kind.type, kind.title, kind.status, str(self))
+        kind = self.kind
+        problem = Problem(kind.type, kind.title, kind.status, str(self))
         headers = self._headers | ({"Retry-After": "1"} if kind.status == 503 else {})
-        return Response(documents.encode(problem), kind.status, headers, MEDIA_TYPE)
+        return Response(msgspec.json.encode(problem), kind.status, headers, MEDIA_TYPE)

@@ -1,19 +1,54 @@
-"""The routes that say how the service is doing."""
+"""The routes that say how the service is doing: probes, rejects and Prometheus metrics."""
 
 import functools
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from typing import Literal
 
+import msgspec
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.metrics import disable_created_metrics
+from prometheus_client.registry import Collector
 from starlette.requests import Request
 from starlette.responses import Response
 
+from tickstats._decode.protocol import Reason
+from tickstats._service.assessment import report_partitions
 from tickstats._service.outcomes import LatestRejects
-from tickstats_api import documents
+from tickstats._service.standing import PartitionReport, Standing
 from tickstats_api.backend import Backend
-from tickstats_api.documents import json_response
-from tickstats_api.operation import Operation, Reply
+from tickstats_api.operations import Operation, Reply, json_response
 from tickstats_api.parameters import SERVING, Query
 from tickstats_api.problems import STUCK, ProblemError
+from tickstats_api.stream import Streams
 
 _NO_STORE = {"Cache-Control": "no-store"}
+_VERSION = version("tickstats")
+_LATENCY_BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+
+
+class Health(msgspec.Struct):
+    """The consumer loop is turning."""
+
+    status: Literal["ok"]
+
+
+class Readiness(msgspec.Struct):
+    """Whether answers are complete, and if not, why."""
+
+    ready: bool
+    state: Literal["live", "replaying", "stale"]
+    reason: str | None
+    warnings: list[str]
+    lag_ms: int
+    window_ms: int
+    retain_ms: int
+    topics: list[str]
+    writes: Literal["open", "token", "off"]
+    partitions: list[PartitionReport]
+    version: str
 
 
 def status_operations(backend: Backend) -> list[Operation]:
@@ -23,8 +58,9 @@ def status_operations(backend: Backend) -> list[Operation]:
             "/healthz",
             "Whether the consumer loop is turning",
             functools.partial(_health, backend),
-            {200: Reply("It is, though Kafka may be down", documents.Health)},
+            {200: Reply("It is, though Kafka may be down", Health)},
             problems=[STUCK],
+            access="open",
         ),
         Operation(
             "GET",
@@ -32,10 +68,11 @@ def status_operations(backend: Backend) -> list[Operation]:
             "Whether answers are complete",
             functools.partial(_readiness, backend),
             {
-                200: Reply("They are", documents.Readiness),
-                503: Reply("They are not", documents.Readiness),
+                200: Reply("They are", Readiness),
+                503: Reply("They are not", Readiness),
             },
             [SERVING],
+            access="open",
         ),
         Operation(
             "GET",
@@ -43,7 +80,7 @@ def status_operations(backend: Backend) -> list[Operation]:
             "The latest refused messages",
             functools.partial(_rejects, backend),
             {200: Reply("The latest refused messages", LatestRejects)},
-            needs_token=True,
+            access="write",
         ),
     ]
 
@@ -51,14 +88,14 @@ def status_operations(backend: Backend) -> list[Operation]:
 async def _health(backend: Backend, request: Request, query: Query) -> Response:
     if not backend.ingest.is_turning:
         raise ProblemError(STUCK, "the consumer loop has stopped turning: restart the process")
-    return json_response(documents.Health("ok"), 200, _NO_STORE)
+    return json_response(Health("ok"), 200, _NO_STORE)
 
 
 async def _readiness(backend: Backend, request: Request, query: Query) -> Response:
     settings = backend.settings
     standing, warnings, partitions = await backend.watch.check()
     reason = standing.shortfall(settings)
-    readiness = documents.Readiness(
+    readiness = Readiness(
         ready=reason is None,
         state="live" if not reason else "replaying" if standing.phase == "replaying" else "stale",
         reason=reason,
@@ -69,6 +106,7 @@ async def _readiness(backend: Backend, request: Request, query: Query) -> Respon
         topics=list(settings.topics),
         writes="off" if isinstance(backend.writes, str) else "token" if backend.token else "open",
         partitions=partitions,
+        version=_VERSION,
     )
     if readiness.ready or (query.serving and backend.watch.has_replayed):
         return json_response(readiness, 200, _NO_STORE)
@@ -78,3 +116,80 @@ async def _readiness(backend: Backend, request: Request, query: Query) -> Respon
 async def _rejects(backend: Backend, request: Request, query: Query) -> Response:
     document = await backend.market.rejects()
     return json_response(document, 200, _NO_STORE | {"X-Content-Type-Options": "nosniff"})
+
+
+class Metrics(Collector):
+    """Every metric's name is in this class, and no label holds users' text."""
+
+    def __init__(self, backend: Backend, streams: Streams) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._backend = backend
+        self._streams = streams
+        self._standing: Standing | None = None
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        self._latency = Histogram(
+            "tickstats_request_duration_seconds",
+            "Time to answer a request; for a stream, to start it.",
+            ["method", "route", "status"],
+            buckets=_LATENCY_BUCKETS_S,
+            registry=self._registry,
+        )
+
+    def operation(self) -> Operation:
+        reply = Reply("Prometheus text", str, "text/plain")
+        return Operation("GET", "/metrics", "Metrics", self._scrape, {200: reply})
+
+    def latency_observer(self, method: str, route: str, status: int) -> Callable[[float], None]:
+        return self._latency.labels(method, route, str(status)).observe
+
+    async def _scrape(self, request: Request, query: Query) -> Response:
+        self._standing = (await self._backend.watch.check()).standing
+        return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    def collect(self) -> Iterator[Metric]:
+        if self._standing:
+            yield from self._gauges(self._standing)
+            yield from self._partitions()
+            yield from self._counters()
+
+    def _gauges(self, standing: Standing) -> Iterator[Metric]:
+        settings, intake = self._backend.settings, self._backend.ingest.follower.intake
+        for name, text, value in [
+            ("ready", "1 while answers are complete.", standing.shortfall(settings) is None),
+            ("lag_seconds", "Age of the newest end offsets reached.", standing.lag_ms / 1e3),
+            ("last_tick_age_seconds", "Time since a tick counted.", standing.silence_ms / 1e3),
+            ("instruments", "Instruments held by this process.", intake.store.instrument_count),
+            ("window_bytes", "Memory held by window state.", intake.nbytes),
+            ("window_limit_bytes", "The limit set by --memory.", settings.max_bytes),
+            ("stream_subscribers", "Open streams.", self._streams.subscribers),
+        ]:
+            yield GaugeMetricFamily(f"tickstats_{name}", text, value)
+
+    def _partitions(self) -> Iterator[Metric]:
+        labels = ["topic", "partition"]
+        lag = GaugeMetricFamily(
+            "tickstats_partition_lag_seconds", "Lag of each partition.", labels=labels
+        )
+        behind = GaugeMetricFamily(
+            "tickstats_partition_lag_records", "Records not yet applied.", labels=labels
+        )
+        for report in report_partitions(self._backend.ingest.follower):
+            lag.add_metric([report.topic, str(report.partition)], report.lag_ms / 1e3)
+            behind.add_metric([report.topic, str(report.partition)], report.records_behind)
+        yield from (lag, behind)
+
+    def _counters(self) -> Iterator[Metric]:
+        intake = self._backend.ingest.follower.intake
+        ticks = CounterMetricFamily(
+            "tickstats_ticks", "Ticks, and messages that held none, by outcome.", labels=["outcome"]
+        )
+        for outcome, count in intake.outcomes().items():
+            ticks.add_metric([outcome], count)
+        refused = CounterMetricFamily(
+            "tickstats_refused", "Refused ticks and messages, by reason.", labels=["reason"]
+        )
+        for reason in Reason:
+            refused.add_metric([reason], intake.rejects.counts[reason])
+        yield from (ticks, refused)

@@ -3,76 +3,172 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
+import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from tickstats_api import documents
-from tickstats_api.operation import Operation, Reply
-from tickstats_api.parameters import INTERVAL, LISTING, WINDOWED, Query
+from tickstats_api.operations import Operation, Reply
+from tickstats_api.parameters import DEFAULT_LIMIT, INTERVAL, LISTING, MAX_NAMES, WINDOWED, Query
 from tickstats_api.problems import BUSY, INTERNAL, ProblemError
-from tickstats_api.reads import STANDING_HEADERS, Reads, standing_headers
+from tickstats_api.reads import STANDING_HEADERS, Instruments, Reads, standing_headers
+from tickstats_api.server import connection_limit
 
 MAX_SUBSCRIBERS = 500
 MEDIA_TYPE = "text/event-stream"
 # A newcomer is not greeted with a snapshot older than this.
 _FRESH_S = 1.0
+# A snapshot that is this late is announced as delayed, and again as often.
+_OVERDUE_S = 2.0
+_RETRY_S = 1.0
 _STALLED_READER_S = 30.0
 
 logger = logging.getLogger("tickstats")
 
 
 class _Channel:
-    """Computes one query's snapshots for all who follow it, and keeps only the newest."""
+    """The newest event for all who follow one query."""
 
-    def __init__(self, reads: Reads, query: Query) -> None:
+    def __init__(self, query: Query, queue: "_Queue") -> None:
         self.subscribers = 0
         self.event = b""
-        self.headers: dict[str, str] = {}
-        self._reads = reads
-        self._query = query
-        self._problem: ProblemError | None = None
+        self.problem: ProblemError | None = None
+        self.question, self.rows = _shared_question(query)
+        self._interval_s = query.interval / 1_000
+        self._queue = queue
+        self._page: Instruments | None = None
         self._computed_at = 0.0
         self._changed = asyncio.Event()
-        self._hurry = asyncio.Event()
-        self.task = asyncio.create_task(self._run())
+        self._timers: dict[str, asyncio.TimerHandle] = {}
 
-    async def refresh(self) -> None:
-        """Returns once there is a fresh snapshot, or raises why there is none."""
-        if asyncio.get_running_loop().time() - self._computed_at > _FRESH_S or not self.event:
-            self._hurry.set()
-            await self._changed.wait()
-            if self._problem:
-                raise self._problem
+    async def fresh_headers(self) -> dict[str, str] | None:
+        """Those of a fresh snapshot, or None if there is none soon."""
+        if not self._is_fresh():
+            self._queue.add(self)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_OVERDUE_S):
+                    await self._changed.wait()
+        if self._page is not None and self._is_fresh():
+            return standing_headers(self._page.as_of, self._page.lag_ms, self._page.complete)
+        if self.problem and self.problem.kind is not BUSY:
+            raise self.problem
+        return None
 
-    async def newer_than(self, event: bytes) -> bytes:
+    async def newer_than(self, event: bytes) -> None:
         while self.event is event:
             await self._changed.wait()
-        return self.event
 
-    async def _run(self) -> None:
-        clock = asyncio.get_running_loop().time
-        while True:
-            began = clock()
-            try:
-                page, _ = await self._reads.listing(self._query)
-            except ProblemError as problem:
-                self._problem = problem
-            except Exception:
-                logger.exception("A stream's snapshot failed")
-                self._problem = ProblemError(INTERNAL, "the snapshot failed; see the log")
-            else:
-                self._problem, self._computed_at = None, clock()
-                self.event = b"data: " + documents.encode(page) + b"\n\n"
-                self.headers = standing_headers(page.as_of, page.lag_ms, page.complete)
-            self._changed.set()
-            self._changed.clear()
-            self._hurry.clear()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout_at(began + self._query.interval / 1_000):
-                    await self._hurry.wait()
+    def deliver(self, outcome: Instruments | ProblemError, began: float) -> None:
+        if not self.subscribers:
+            return
+        if isinstance(outcome, ProblemError):
+            self.problem = outcome
+            self._after("due", _RETRY_S, lambda: self._queue.add(self))
+            self.announce_delay()
+            return
+        next_in_s = max(0, began + self._interval_s - time.monotonic())
+        self._after("due", next_in_s, lambda: self._queue.add(self))
+        self._page = msgspec.structs.replace(outcome, instruments=outcome.instruments[self.rows])
+        self.problem, self._computed_at = None, time.monotonic()
+        self._publish(_event(self._page), next_in_s + _OVERDUE_S)
+
+    def delay_notice(self) -> bytes:
+        """A comment, and the last snapshot marked incomplete, so it suits every client's parser."""
+        cause = self.problem or "the snapshot is waiting for its turn"
+        comment = f": delayed: {' '.join(str(cause).split())}\n\n".encode()
+        if self._page is None:
+            return comment
+        lag_ms = self._page.lag_ms + round((time.monotonic() - self._computed_at) * 1_000)
+        return comment + _event(msgspec.structs.replace(self._page, complete=False, lag_ms=lag_ms))
+
+    def announce_delay(self) -> None:
+        self._publish(self.delay_notice(), _OVERDUE_S)
+
+    def close(self) -> None:
+        self._queue.discard(self)
+        for timer in self._timers.values():
+            timer.cancel()
+
+    def _is_fresh(self) -> bool:
+        return self._page is not None and time.monotonic() - self._computed_at <= _FRESH_S
+
+    def _publish(self, event: bytes, overdue_in_s: float) -> None:
+        self.event = event
+        self._changed.set()
+        self._changed.clear()
+        self._after("overdue", overdue_in_s, self.announce_delay)
+
+    def _after(self, name: str, delay_s: float, action: Callable[[], None]) -> None:
+        if name in self._timers:
+            self._timers[name].cancel()
+        self._timers[name] = asyncio.get_running_loop().call_later(delay_s, action)
+
+
+def _event(page: Instruments) -> bytes:
+    return b"data: " + msgspec.json.encode(page) + b"\n\n"
+
+
+def _shared_question(query: Query) -> tuple[Query, slice]:
+    """Early pages of one ranking are cut from one computation, whatever their intervals."""
+    question = replace(query, interval=0, allow_stale=False)
+    start = query.offset or 0
+    stop = start + (DEFAULT_LIMIT if query.limit is None else query.limit)
+    if query.instrument or stop > MAX_NAMES:
+        return question, slice(None)
+    return replace(question, offset=None, limit=None), slice(start, stop)
+
+
+class _Queue:
+    """Computes the snapshots that are due, a few at a time, so that other requests get a turn."""
+
+    def __init__(self, reads: Reads, workers: int) -> None:
+        self._reads = reads
+        self._max_workers = workers
+        self._workers: set[asyncio.Task[None]] = set()
+        self._due: dict[Query, set[_Channel]] = {}  # by question, longest waiting first
+        self._under_way: set[_Channel] = set()
+
+    def add(self, channel: _Channel) -> None:
+        if channel in self._under_way:
+            return
+        self._due.setdefault(channel.question, set()).add(channel)
+        self._workers = {worker for worker in self._workers if not worker.done()}
+        if len(self._workers) < self._max_workers:
+            self._workers.add(asyncio.create_task(self._work()))
+
+    def discard(self, channel: _Channel) -> None:
+        if channels := self._due.get(channel.question):
+            channels.discard(channel)
+            if not channels:
+                del self._due[channel.question]
+
+    async def _work(self) -> None:
+        while self._due:
+            question = next(iter(self._due))
+            channels = self._due.pop(question)
+            if stops := [channel.rows.stop for channel in channels if channel.rows != slice(None)]:
+                question = replace(question, limit=max(stops))
+            self._under_way |= channels
+            began = time.monotonic()
+            outcome = await self._compute(question)
+            for channel in channels:
+                self._under_way.remove(channel)
+                channel.deliver(outcome, began)
+                await asyncio.sleep(0)
+
+    async def _compute(self, question: Query) -> Instruments | ProblemError:
+        try:
+            page, _ = await self._reads.listing(question)
+        except ProblemError as problem:
+            return problem
+        except Exception:
+            logger.exception("A stream's snapshot failed")
+            return ProblemError(INTERNAL, "the snapshot failed; see the log")
+        return page
 
 
 class Streams:
@@ -81,6 +177,9 @@ class Streams:
         self.closed = asyncio.Event()
         self._reads = reads
         self._channels: dict[Query, _Channel] = {}
+        # Watchlists are quick, and must not wait behind rankings.
+        self._rankings, self._watchlists = _Queue(reads, workers=1), _Queue(reads, workers=8)
+        self._connections = connection_limit() * 3 // 4  # The rest are for probes and requests.
 
     def operation(self) -> Operation:
         description = (
@@ -98,10 +197,11 @@ class Streams:
 
     @contextlib.contextmanager
     def _subscription(self, query: Query) -> Iterator[_Channel]:
-        if self.subscribers >= MAX_SUBSCRIBERS:
-            raise ProblemError(BUSY, f"{MAX_SUBSCRIBERS} streams are already open")
+        if self.subscribers >= min(MAX_SUBSCRIBERS, self._connections):
+            raise ProblemError(BUSY, f"{self.subscribers} streams are already open")
         if query not in self._channels:
-            self._channels[query] = _Channel(self._reads, query)
+            queue = self._watchlists if query.instrument else self._rankings
+            self._channels[query] = _Channel(query, queue)
         channel = self._channels[query]
         channel.subscribers += 1
         self.subscribers += 1
@@ -111,13 +211,19 @@ class Streams:
             channel.subscribers -= 1
             self.subscribers -= 1
             if not channel.subscribers:
-                self._channels.pop(query).task.cancel()
+                self._channels.pop(query).close()
 
     async def _subscribe(self, request: Request, query: Query) -> Response:
+        present = await self._reads.listing_headers(query)
         with contextlib.ExitStack() as subscription:
             channel = subscription.enter_context(self._subscription(query))
-            await channel.refresh()
-            return _EventStream(channel, subscription.pop_all(), self.closed)
+            fresh = await channel.fresh_headers()
+            if not channel.event:
+                channel.announce_delay()
+            greeting = channel.event if fresh else channel.delay_notice()
+            return _EventStream(
+                channel, greeting, fresh or present, subscription.pop_all(), self.closed
+            )
 
 
 class _EventStream(Response):
@@ -125,13 +231,20 @@ class _EventStream(Response):
     status_code = 200
 
     def __init__(
-        self, channel: _Channel, subscription: contextlib.ExitStack, closed: asyncio.Event
+        self,
+        channel: _Channel,
+        greeting: bytes,
+        headers: Mapping[str, str],
+        subscription: contextlib.ExitStack,
+        closed: asyncio.Event,
     ) -> None:
         self._channel = channel
+        self._greeting = greeting
+        self._sent = channel.event
         self._subscription = subscription
         self._closed = closed
         # The last header keeps nginx from collecting events into a backlog.
-        self.init_headers(channel.headers | {"X-Accel-Buffering": "no"})
+        self.init_headers({**headers, "X-Accel-Buffering": "no"})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with self._subscription:
@@ -149,14 +262,14 @@ class _EventStream(Response):
                 await send({"type": "http.response.body", "body": b""})
 
     async def _send_events(self, send: Send) -> None:
-        event = b""
+        await send({"type": "http.response.body", "body": self._greeting, "more_body": True})
         with contextlib.suppress(TimeoutError):
             while True:
-                await self._channel.newer_than(event)
+                await self._channel.newer_than(self._sent)
                 async with asyncio.timeout(_STALLED_READER_S):
                     # Waits until the reader has room, and only then picks what to send.
                     await send({"type": "http.response.body", "body": b"", "more_body": True})
-                    event = self._channel.event
+                    event = self._sent = self._channel.event
                     await send({"type": "http.response.body", "body": event, "more_body": True})
 
 

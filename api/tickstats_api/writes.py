@@ -21,7 +21,7 @@ from tickstats._service.writes import (
 from tickstats._ticks import MAX_MAGNITUDE
 from tickstats_api import guards, problems
 from tickstats_api.backend import Backend
-from tickstats_api.operation import Operation, Reply
+from tickstats_api.operations import Operation, Reply
 from tickstats_api.parameters import NAME_SCHEMA, Query
 from tickstats_api.problems import ProblemError
 
@@ -86,7 +86,7 @@ def write_operations(backend: Backend) -> list[Operation]:
             _ADDED,
             problems=(*_BAD_BODY, *_ANY_WRITE),
             body_schema=_tick_schema(default_instrument),
-            needs_token=True,
+            access="write",
         )
         for path, default_instrument in [
             ("/ticks", None),
@@ -102,7 +102,7 @@ def write_operations(backend: Backend) -> list[Operation]:
             functools.partial(_reset, backend),
             {204: Reply("Every earlier tick has stopped counting")},
             problems=_ANY_WRITE,
-            needs_token=True,
+            access="write",
         )
         for path in ["/ticks", "/transactions"]
     ]

@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from tickstats._kafka.settings import KafkaSettings
-from tickstats_cli.logs import hide_secrets, without_secrets
 from tickstats_cli.parameters import TEXT_PER_LINE
+from tickstats_cli.process import hide_secrets, without_secrets
 
 _OPTIONS = [
     click.option("--brokers", metavar="HOST:PORT", help="Kafka brokers, separated by commas."),

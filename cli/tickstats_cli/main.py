@@ -7,7 +7,7 @@ import click
 from click.core import ParameterSource
 
 from tickstats._errors import TickstatsError
-from tickstats_cli.logs import configure_logs, without_secrets
+from tickstats_cli.process import configure_logs, without_secrets
 
 _COMMANDS = ["demo", "serve", "simulate", "check", "summarize", "rolling", "publish"]
 

@@ -15,8 +15,8 @@ from tickstats._decode.protocol import Identity
 from tickstats._decode.registry.settings import RegistrySettings
 from tickstats._decode.times import NS_PER_UNIT
 from tickstats._decode.values import DECIMAL_TEXT, show
-from tickstats_cli.logs import hide_secrets
 from tickstats_cli.parameters import TEXT_PER_LINE
+from tickstats_cli.process import hide_secrets
 
 Command = Callable[..., Any]
 

@@ -9,7 +9,7 @@ from tickstats._kafka import publisher
 from tickstats._kafka.settings import KafkaSettings
 from tickstats_cli.file_options import FILE, file_options, open_recording, sort_option, speed_option
 from tickstats_cli.kafka_options import kafka_options, require_brokers, topic_name
-from tickstats_cli.signals import stop_on_signal
+from tickstats_cli.process import stop_on_signal
 
 
 @click.command()

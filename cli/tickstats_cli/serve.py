@@ -1,8 +1,14 @@
-"""`tickstats serve`."""
+"""`tickstats serve`: its flags, and the checks that one flag's type cannot make alone."""
 
+import difflib
+import ipaddress
 import logging
+import os
+import re
+import ssl
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
+from urllib.parse import urlsplit
 
 import click
 
@@ -10,14 +16,20 @@ from tickstats._decode.format import Format
 from tickstats._kafka.embedded import EmbeddedBroker
 from tickstats._kafka.settings import KafkaSettings
 from tickstats._service.settings import Settings
+from tickstats._units import format_duration
 from tickstats._window.rounding import MAX_DECIMALS
+from tickstats._window.span import Span
 from tickstats_api.server import listen
-from tickstats_cli import serve_checks as checks
 from tickstats_cli.kafka_options import kafka_options, topic_name
-from tickstats_cli.logs import configure_logs, hide_secrets
 from tickstats_cli.mapping_options import Command, topic_format_options
 from tickstats_cli.parameters import BYTES, DURATION_MS, PORT
-from tickstats_cli.service import Plan, run_service, url_of
+from tickstats_cli.process import configure_logs, hide_secrets
+from tickstats_cli.service import Plan, Shard, run_service, url_of
+
+MAX_RETAIN_MS = 900_000
+MIN_LAG_MS = 100
+MIN_MEMORY_BYTES = 16_000_000
+_PEM_FILE = click.Path(exists=True, dir_okay=False)
 
 logger = logging.getLogger("tickstats")
 
@@ -26,7 +38,42 @@ def _duration(flag: str, default: str | None, text: str) -> Callable[[Command], 
     return click.option(flag, type=DURATION_MS, default=default, help=text)
 
 
+def _base_url(text: str) -> str:
+    """The `type` of a flag that takes a scheme, a host and perhaps a port."""
+    url = text.removesuffix("/")
+    parts = urlsplit(url)
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+", url, re.ASCII) or not parts.hostname:
+        raise ValueError("give a scheme, host and port and no more, as in http://10.0.0.7:8000")
+    if parts.port == 0:  # Reading the port also checks its range.
+        raise ValueError("the port must not be 0")
+    return url.lower()
+
+
+def _cors_origin(text: str) -> str:
+    return text if text == "*" else _base_url(text)
+
+
+class _Serve(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        finally:
+            # By now the log has its format, and a misspelt variable may explain a usage error.
+            self._warn_of_misspelt_variables()
+
+    def _warn_of_misspelt_variables(self) -> None:
+        known = [str(parameter.name).upper() for parameter in self.params]
+        for variable in sorted(os.environ):
+            prefix, _, name = variable.upper().partition("_")
+            if prefix != "TICKSTATS" or (name in known and variable.isupper()):
+                continue
+            # Kubernetes sets the likes of TICKSTATS_SERVICE_HOST, which are near to nothing.
+            for meant in difflib.get_close_matches(name, known, n=1, cutoff=0.75):
+                logger.warning("%s is ignored. Did you mean TICKSTATS_%s?", variable, meant)
+
+
 @click.command(
+    cls=_Serve,
     context_settings={"auto_envvar_prefix": "TICKSTATS", "show_default": True},
     epilog="Every flag is also an environment variable: --max-lag is TICKSTATS_MAX_LAG.",
 )
@@ -57,11 +104,14 @@ def _duration(flag: str, default: str | None, text: str) -> Callable[[Command], 
     help="Give the amounts of /statistics as text with this many decimals.",
 )
 @click.option("--token", help="The bearer token for POST, DELETE and /rejects.")
+@click.option("--read-token", help="The token, or Basic password, for all but the two probes.")
+@click.option("--tls-cert", type=_PEM_FILE, help="Serve HTTPS with this PEM certificate chain.")
+@click.option("--tls-key", type=_PEM_FILE, help="Its private key, unless that is in the same file.")
 @click.option("--read-only", is_flag=True, help="Turn POST and DELETE off.")
 @click.option("--open-writes", is_flag=True, help="Let anyone write, also beyond loopback.")
 @click.option(
     "--cors-origin",
-    type=checks.cors_origin,
+    type=_cors_origin,
     multiple=True,
     metavar="ORIGIN",
     help="Let pages of this origin, or * for any, read. May be repeated.",
@@ -69,7 +119,7 @@ def _duration(flag: str, default: str | None, text: str) -> Callable[[Command], 
 @topic_format_options
 @click.option("--shard-group", metavar="NAME", help="Share the partitions within this group.")
 @click.option(
-    "--advertise", type=checks.base_url, metavar="URL", help="Where other members reach this one."
+    "--advertise", type=_base_url, metavar="URL", help="Where other members reach this one."
 )
 @click.option("--shard-secret", help="The secret that all members of the group hold.")
 @click.option("--commit-group", metavar="NAME", help="Commit offsets here, for lag tools.")
@@ -84,23 +134,28 @@ def _duration(flag: str, default: str | None, text: str) -> Callable[[Command], 
 )
 def serve(kafka: KafkaSettings | None, format: Format, embedded: bool, **flags: Any) -> None:
     """Read ticks from Kafka and serve their statistics over HTTP."""
-    hide_secrets([flags["token"], flags["shard_secret"]])
+    hide_secrets([flags["token"], flags["read_token"], flags["shard_secret"]])
     if bool(kafka) == embedded:
         raise click.UsageError(
             "Give either --brokers HOST:PORT, or --embedded for a broker inside this process."
         )
-    checks.check_limits(flags["max_lag"], flags["max_silence"], flags["memory"])
-    checks.check_access(flags["host"], flags["token"], flags["read_only"], flags["open_writes"])
-    shard = checks.checked_shard(
+    _check_limits(flags["max_lag"], flags["max_silence"], flags["memory"])
+    _check_access(
+        flags["host"], flags["token"], flags["read_token"], flags["read_only"], flags["open_writes"]
+    )
+    tls = _checked_tls(flags["tls_cert"], flags["tls_key"])
+    shard = _checked_shard(
         flags["shard_group"], flags["advertise"], flags["shard_secret"], flags["commit_group"]
     )
     if shard and embedded:
         raise click.UsageError(
             "--shard-group needs --brokers: an embedded broker is one process's."
         )
+    if shard and tls and not shard.url.startswith("https:"):
+        raise click.UsageError("With --tls-cert, --advertise must start with https://.")
     settings = Settings(
         topics=tuple(sorted(set(flags["topic"]))),
-        span=checks.checked_span(
+        span=_checked_span(
             flags["window"], flags["retain"], flags["resolution"], flags["max_skew"]
         ),
         format=format,
@@ -112,18 +167,113 @@ def serve(kafka: KafkaSettings | None, format: Format, embedded: bool, **flags: 
     if kafka is None:
         broker = EmbeddedBroker()
         kafka = broker.settings
-    logger.info(
-        "Serving %s from %s at %s", url_of(listener), ", ".join(settings.topics), kafka.brokers
-    )
+    url = url_of(listener, "https" if tls else "http")
+    logger.info("Serving %s from %s at %s", url, ", ".join(settings.topics), kafka.brokers)
     plan = Plan(
         kafka,
         settings,
         partitions_to_create=flags["partitions"] if flags["create_topic"] else None,
         read_only=flags["read_only"],
         token=flags["token"],
+        read_token=flags["read_token"],
+        tls=tls,
         decimals=flags["decimals"],
         cors_origins=flags["cors_origin"],
         commit_group=flags["commit_group"] or None,
         shard=shard,
     )
     run_service(plan, listener)
+
+
+def _checked_span(window_ms: int, retain_ms: int | None, resolution_ms: int, skew_ms: int) -> Span:
+    retain_ms = window_ms if retain_ms is None else retain_ms
+    for flag, length_ms in [
+        ("--window", window_ms),
+        ("--retain", retain_ms),
+        ("--max-skew", skew_ms),
+    ]:
+        if length_ms > MAX_RETAIN_MS:
+            raise click.UsageError(f"{flag} may be at most {format_duration(MAX_RETAIN_MS)}.")
+    try:
+        return Span(window_ms, retain_ms, resolution_ms, skew_ms)
+    except ValueError as error:
+        raise click.UsageError(f"Check --window, --retain and --resolution: {error}.") from None
+
+
+def _check_limits(max_lag_ms: int, max_silence_ms: int | None, memory_bytes: int) -> None:
+    if max_lag_ms < MIN_LAG_MS:
+        raise click.UsageError(f"--max-lag must be at least {format_duration(MIN_LAG_MS)}.")
+    if max_silence_ms == 0:
+        raise click.UsageError("--max-silence must be more than 0; leave it out to turn it off.")
+    if memory_bytes < MIN_MEMORY_BYTES:
+        raise click.UsageError(f"--memory must be at least {MIN_MEMORY_BYTES // 10**6}MB.")
+
+
+def _check_access(
+    host: str, token: str | None, read_token: str | None, read_only: bool, open_writes: bool
+) -> None:
+    for flag, value in [("--token", token), ("--read-token", read_token)]:
+        if value is not None and not re.fullmatch(r"[!-~]+", value):
+            raise click.UsageError(f"{flag} must be printable ASCII without spaces, and not empty.")
+    if token and token == read_token:
+        raise click.UsageError(
+            "--read-token must differ from --token, or every reader could write."
+        )
+    if open_writes and (token or read_only):
+        raise click.UsageError("--open-writes contradicts --token and --read-only: choose one.")
+    if open_writes and read_token:
+        raise click.UsageError("--open-writes contradicts --read-token: give writers a --token.")
+    if not (_is_loopback(host) or token or read_token or read_only or open_writes):
+        raise click.UsageError(
+            f"Others can reach --host {host}, and could add and delete ticks. "
+            "Choose --token TOKEN, --read-only or --open-writes."
+        )
+
+
+def _checked_tls(certificate: str | None, key: str | None) -> ssl.SSLContext | None:
+    if certificate is None:
+        if key is not None:
+            raise click.UsageError("--tls-key needs --tls-cert.")
+        return None
+
+    def refuse_passphrase() -> NoReturn:
+        raise click.UsageError(f"The key in {key or certificate} has a passphrase: remove it.")
+
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(certificate)
+    except ssl.SSLError:
+        raise click.UsageError(f"--tls-cert {certificate} holds no PEM certificate.") from None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(certificate, key, refuse_passphrase)
+    except ssl.SSLError as error:
+        if error.reason in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
+            cause = f"The key does not belong to the first certificate in {certificate}."
+        elif error.reason in (None, "PEM_LIB"):
+            cause = f"{key or certificate} holds no PEM private key: give one with --tls-key."
+        else:
+            cause = f"--tls-cert {certificate} cannot be used: {error}"
+        raise click.UsageError(cause) from None
+    return context
+
+
+def _checked_shard(
+    group: str | None, url: str | None, secret: str | None, commit_group: str | None
+) -> Shard | None:
+    if group is None and url is None:
+        return None
+    if not (group and url and secret):
+        raise click.UsageError(
+            "A member of a group needs all of --shard-group NAME, --advertise URL (where the other "
+            "members reach it) and --shard-secret SECRET (the same on every member)."
+        )
+    if group == commit_group:
+        raise click.UsageError("--commit-group must differ from --shard-group.")
+    return Shard(group, url, secret)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

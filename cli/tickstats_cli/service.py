@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import socket
+import ssl
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Sequence
@@ -34,8 +35,7 @@ from tickstats._shard.trust import Card, Trust, terms_of
 from tickstats_api.app import create_app
 from tickstats_api.backend import Backend
 from tickstats_api.server import serve_until
-from tickstats_cli.logs import without_secrets
-from tickstats_cli.signals import STOP_SIGNALS
+from tickstats_cli.process import on_stop_signal, without_secrets
 
 _LEAVE_TIMEOUT_S = 2.0
 
@@ -55,6 +55,8 @@ class Plan:
     partitions_to_create: int | None = None
     read_only: bool = False
     token: str | None = None
+    read_token: str | None = None
+    tls: ssl.SSLContext | None = None
     decimals: int | None = None
     cors_origins: Sequence[str] = ()
     commit_group: str | None = None
@@ -62,9 +64,9 @@ class Plan:
     feed: Feed | None = None  # published to the topic while the service runs
 
 
-def url_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket, scheme: str = "http") -> str:
     host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def run_service(plan: Plan, listener: socket.socket) -> NoReturn:
@@ -108,8 +110,8 @@ class _Service:
         self._jobs: list[Callable[[], Awaitable[None]]] = [self._ingest.run]
 
     async def run(self, listener: socket.socket) -> None:
-        for number in STOP_SIGNALS:
-            asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
+        loop = asyncio.get_running_loop()
+        on_stop_signal(lambda: loop.is_closed() or loop.call_soon_threadsafe(self._stop.set))
         plan = self._plan
         app = create_app(self._backend(), plan.cors_origins)
         if group := plan.commit_group:
@@ -122,7 +124,7 @@ class _Service:
         async with asyncio.TaskGroup() as tasks:
             jobs = [tasks.create_task(_awaited(job)) for job in self._jobs]
             tasks.create_task(self._leave_at_stop())
-            await serve_until(self._stop, app, listener)
+            await serve_until(self._stop, app, listener, plan.tls)
             for job in jobs:
                 job.cancel()
         logger.info("Stopped")
@@ -146,11 +148,14 @@ class _Service:
             plan.token,
             plan.decimals,
             answer_peer,
+            plan.read_token,
         )
 
     def _why_no_writes(self) -> str | None:
         if self._plan.read_only:
             return "the service runs with --read-only"
+        if self._plan.read_token and not self._plan.token:
+            return "--read-token never allows a write, and the service has no --token"
         if not self._settings.format.is_native:
             return (
                 "the topic has a foreign format (--format, another mapping flag or "

@@ -7,7 +7,7 @@ from tickstats._kafka.settings import KafkaSettings
 from tickstats._simulator import MAX_INSTRUMENTS, simulated_market
 from tickstats_cli.kafka_options import kafka_options, require_brokers, topic_name
 from tickstats_cli.parameters import DURATION_MS
-from tickstats_cli.signals import stop_on_signal
+from tickstats_cli.process import stop_on_signal
 
 
 @click.command(context_settings={"show_default": True})

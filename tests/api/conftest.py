@@ -9,6 +9,8 @@ import pytest
 
 from tests.support.clock import FakeClock
 from tests.support.memory_log import MemoryLog
+from tests.support.oracle import Trade
+from tests.support.sockets import allow_descriptors
 from tests.support.waiting import wait_until
 from tickstats._service import ingest as ingest_module
 from tickstats._service.follower import Follower
@@ -72,6 +74,12 @@ class Api:
             self.log.append_trades(trade.partition, [trade])
         self.settle()
 
+    def fill(self, instruments):
+        for start in range(0, instruments, 500):
+            names = range(start, min(start + 500, instruments))
+            self.log.append_trades(0, [Trade(f"N{n}", n, self.now_ms) for n in names])
+        self.settle()
+
     def post(self, path="/ticks", headers=None, **fields):
         tick = {"instrument": "A", "amount": 1, "timestamp": self.now_ms} | fields
         tick = {name: value for name, value in tick.items() if value is not None}
@@ -94,6 +102,7 @@ class Api:
 
 @pytest.fixture
 def start_api(monkeypatch):
+    allow_descriptors(4_096)
     monkeypatch.setattr(ingest_module, "_SURVEY_EVERY_S", 0.01)
     with contextlib.ExitStack() as cleanup:
         yield lambda *args, **options: cleanup.enter_context(

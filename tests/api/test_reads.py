@@ -5,6 +5,7 @@ import pytest
 from tests.support.clock import START_MS as NOW
 from tests.support.oracle import Oracle, Trade
 from tests.support.problems import problem
+from tests.support.sockets import ask_at_once
 from tickstats._service import turns
 from tickstats._service.settings import Settings
 from tickstats._window.span import Span
@@ -137,7 +138,13 @@ def test_beyond_the_allowed_lag_an_answer_is_refused_or_marked(api, route):
         assert response.headers["tickstats-lag-ms"] == "5001"
 
 
-def test_too_many_waiting_rankings_are_refused(api, monkeypatch):
-    monkeypatch.setattr(turns, "MAX_WAITING_READS", 0)
-    assert "already waiting" in problem(api.http.get("/instruments"), 503, "busy")
-    assert api.get("/statistics")["count"] == 0
+def test_too_many_waiting_rankings_are_refused(api):
+    api.fill(30_000)
+    answers = ask_at_once(
+        api.address,
+        [b"GET /instruments?limit=1&offset=%d HTTP/1.1\r\n\r\n" % n for n in range(200)],
+    )
+    refusals = [body for status, body in answers if status != 200]
+    assert 0 < len(refusals) <= 200 - 64
+    assert all(b"tickstats:busy" in body and b"already waiting" in body for body in refusals)
+    assert api.get("/instruments")["total"] == 30_000

@@ -2,18 +2,24 @@
 
 import json
 import subprocess
+import threading
+import time
+from importlib.metadata import version
 
 import jsonschema
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from starlette.requests import Request
 
 from tests.support.clock import START_MS as NOW
+from tests.support.memory_log import MemoryReader
 from tests.support.oracle import Trade
 from tests.support.problems import problem
 from tests.support.tools import find_program
 from tests.support.waiting import wait_until
 from tickstats._decode.format import Format
 from tickstats._service import ingest
+from tickstats._service.log import Batch
 from tickstats._service.settings import Settings
 from tickstats._window.span import Span
 
@@ -48,8 +54,29 @@ def test_a_stalled_partition_is_named_and_leaves_the_service_serving(api):
 
 
 def test_a_loop_that_has_stopped_turning_is_unhealthy(api, monkeypatch):
-    monkeypatch.setattr(ingest, "_STUCK_AFTER_S", 0)
-    assert problem(api.http.get("/healthz"), 503, "stuck")
+    monkeypatch.setattr(ingest, "_STUCK_AFTER_S", 1)
+    time.sleep(1.2)
+    assert api.get("/healthz") == {"status": "ok"}
+
+    released = threading.Event()
+    with monkeypatch.context() as hanging:
+        hanging.setattr(MemoryReader, "take", lambda *_: (released.wait(30), Batch([]))[1])
+        try:
+            response = wait_until(lambda: (r := api.http.get("/healthz")).is_error and r, 10)
+        finally:
+            released.set()
+    assert problem(response, 503, "stuck")
+    wait_until(lambda: api.http.get("/healthz").is_success)
+
+
+def test_readiness_names_the_version(api):
+    assert api.get("/readyz")["version"] == version("tickstats")
+
+
+def test_a_failure_is_a_problem_and_reaches_the_metrics(api, monkeypatch):
+    monkeypatch.setattr(Request, "stream", lambda _: 1 / 0)
+    assert "log" in problem(api.post(headers={"Connection": "close"}), 500, "internal")
+    assert metric(api, "tickstats_request_duration_seconds_count")["POST/ticks500"] == 1
 
 
 def test_a_clock_that_jumps_ahead_and_is_put_right_replays(api):

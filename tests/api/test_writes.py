@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.clock import START_MS as NOW
 from tests.support.problems import problem
+from tests.support.sockets import ask_at_once
 from tickstats._decode.format import Format
 from tickstats._service import writes
 from tickstats._service.settings import Settings
@@ -114,9 +115,17 @@ def test_an_outage_tells_not_written_from_maybe_written(api):
     assert "Kafka is not answering" in problem(api.post(), 503, "not-written")
 
 
-def test_too_many_waiting_writes_are_refused(api, monkeypatch):
-    monkeypatch.setattr(writes, "MAX_WAITING_WRITES", 0)
-    assert "already waiting" in problem(api.post(), 503, "not-written")
+def test_too_many_waiting_writes_are_refused(api):
+    api.log.is_stalled = True
+    tick = b'{"instrument": "A", "amount": 1, "timestamp": %d}' % NOW
+    request = b"POST /ticks HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(tick), tick)
+    answers = ask_at_once(api.address, [request] * 1_020)
+    refusals = [body for status, body in answers if status != 202]
+    assert len(refusals) == 20
+    assert all(b"tickstats:not-written" in body and b"already waiting" in body for body in refusals)
+    api.log.is_stalled = False
+    assert api.post().status_code == 201
+    assert api.get("/statistics")["count"] == 1_001
 
 
 def test_the_token_guards_writes_and_rejects_only(start_api):

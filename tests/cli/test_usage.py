@@ -3,15 +3,18 @@
 import logging
 import re
 import socket
+import sys
 from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 from confluent_kafka import Producer
 
+from tests.support.ports import free_port
+from tests.support.service import Server
 from tests.support.traffic import now_ms, wait_caught_up
 from tickstats._units import parse_bytes
-from tickstats_cli import logs
+from tickstats_cli import process
 from tickstats_cli.main import main
 
 MEMBER = "--shard-group g --advertise http://127.0.0.1:1 --shard-secret s"
@@ -20,7 +23,7 @@ MEMBER = "--shard-group g --advertise http://127.0.0.1:1 --shard-secret s"
 @pytest.fixture(autouse=True)
 def restore_logging(monkeypatch):
     monkeypatch.setattr(logging.root, "handlers", [])
-    monkeypatch.setattr(logs, "_secrets", set())
+    monkeypatch.setattr(process, "_secrets", set())
     yield
     logging.captureWarnings(False)
 
@@ -33,6 +36,10 @@ def restore_logging(monkeypatch):
         ("serve --embedded --host 0.0.0.0", "--token TOKEN, --read-only or --open-writes"),
         ("serve --embedded --open-writes --read-only", "contradicts"),
         ("serve --embedded --token=", "--token must be"),
+        ("serve --embedded --read-token=", "--read-token must be"),
+        ("serve --embedded --read-token a --token a", "must differ from --token"),
+        ("serve --embedded --read-token a --open-writes", "contradicts --read-token"),
+        ("serve --embedded --tls-cert missing.pem", "'missing.pem' does not exist"),
         ("serve --embedded --window 60", "not a duration such as"),
         ("serve --embedded --window 16m", "--window may be at most 15m"),
         ("serve --embedded --retain 30s", "must not be shorter than the window"),
@@ -102,15 +109,15 @@ def test_a_port_in_use_exits_with_1(line):
 
 
 def test_a_log_line_stays_one_line_and_holds_no_secret(capsys):
-    logs.configure_logs()
-    logs.hide_secrets(["hunter2"])
+    process.configure_logs()
+    process.hide_secrets(["hunter2"])
     logging.getLogger("tickstats").warning("name %s", "a\nFORGED \x1b[2J hunter2")
     assert capsys.readouterr().err.endswith("name a\\nFORGED \\x1b[2J [secret]\n")
 
 
 def test_the_clients_repeats_do_not_crowd_out_its_other_lines(capsys, monkeypatch):
-    monkeypatch.setattr(logs, "time", SimpleNamespace(monotonic=lambda: 0))
-    logs.configure_logs()
+    monkeypatch.setattr(process, "time", SimpleNamespace(monotonic=lambda: 0))
+    process.configure_logs()
     for number in [0] * 50 + list(range(50)):
         logging.getLogger("tickstats.kafka").error("%d", number)
     lines = capsys.readouterr().err.splitlines()
@@ -127,3 +134,32 @@ def test_the_demo_is_full_from_its_first_answer_and_takes_outside_ticks(serve):
     wait_caught_up(demo)
     assert demo.http.get("/statistics/MINE").json()["count"] == 1
     assert demo.stop(timeout=5) == 0
+
+
+def test_a_misspelt_variable_is_named_and_those_of_kubernetes_are_not():
+    misspelt = {
+        "TICKSTATS_BROKER": "BROKERS",
+        "TICKSTATS_MAXLAG": "MAX_LAG",
+        "TICKSTATS_Token": "TOKEN",
+    }
+    others = ["SERVICE_HOST", "SERVICE_PORT", "SERVICE_PORT_HTTP", "PORT_8000_TCP", "PORT_80_TCP"]
+    env = dict.fromkeys([*misspelt, *(f"TICKSTATS_{name}" for name in others)], "hunter2")
+    result = CliRunner().invoke(main, ["serve"], env=env | {"TICKSTATS_WINDOW": "10s"})
+    assert (
+        dict(re.findall(r"(\w+) is ignored. Did you mean TICKSTATS_(\w+)", result.stderr))
+        == misspelt
+    )
+    assert "hunter2" not in result.stderr
+
+
+def test_the_service_runs_and_stops_on_a_loop_without_signal_handlers():
+    """As the event loop of Windows is."""
+    program = (
+        "import asyncio, uvloop; uvloop.new_event_loop = asyncio.SelectorEventLoop;"
+        "del asyncio.SelectorEventLoop.add_signal_handler;"
+        "from tickstats_cli.main import main; main()"
+    )
+    port = free_port()
+    command = [sys.executable, "-c", program, "serve", "--embedded", "--port", port]
+    with Server(command, port) as service:
+        assert service.wait_ready().stop() == 0

@@ -31,7 +31,7 @@ class SecureKafka(Kafka):
     def __init__(self, folder):
         self._secure_port = free_port()
         self.secure_address = f"127.0.0.1:{self._secure_port}"
-        key, certificate = _self_signed()
+        key, certificate = self_signed()
         self.ca_file = folder / "ca.pem"
         self.ca_file.write_text(certificate)
         super().__init__(
@@ -97,7 +97,7 @@ class SecureKafka(Kafka):
         return ["--add-scram", f"{MECHANISM}=[name={self.user},password={self.password}]"]
 
 
-def _self_signed():
+def self_signed():
     """A private key and its certificate for the loopback address, both as PEM text."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "tickstats test broker")])

@@ -1,10 +1,12 @@
-"""Logs on standard error, as text or JSON: one line a record, no secrets, no floods."""
+"""What every command's process needs: a log without secrets or floods, and a way to be stopped."""
 
 import json
 import logging
 import re
+import signal
+import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
 _CLIENT_LINES_PER_MINUTE = 20
@@ -71,3 +73,15 @@ def configure_logs(log_format: str = "text") -> None:
     logging.getLogger("tickstats").setLevel(logging.INFO)
     # The client writes debug lines only when `-X debug=...` asks for them.
     logging.getLogger("tickstats.kafka").setLevel(logging.DEBUG)
+
+
+def on_stop_signal(action: Callable[[], object]) -> None:
+    """Ctrl-C or SIGTERM. The event loop's own handlers do not exist on Windows."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: action())
+
+
+def stop_on_signal() -> threading.Event:
+    stop = threading.Event()
+    on_stop_signal(stop.set)
+    return stop

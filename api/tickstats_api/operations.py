@@ -1,17 +1,18 @@
-"""The OpenAPI 3.1 description, made from the routes' own declarations."""
+"""How a route is declared, and the OpenAPI 3.1 description that is made from the declarations."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import Any, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tickstats_api import documents, problems
-from tickstats_api.operation import Operation, Reply
-from tickstats_api.parameters import NAME_SCHEMA, Query
+from tickstats_api import problems
+from tickstats_api.parameters import NAME_SCHEMA, Parameter, Query
+from tickstats_api.problems import Kind
 
 Json = dict[str, Any]
 
@@ -22,6 +23,38 @@ _HEADERS = {
     "Tickstats-Age-Ms": ("integer", "The tick's age."),
     "Retry-After": ("integer", "Seconds to wait."),
 }
+
+
+class Reply(NamedTuple):
+    description: str
+    body: Any = None  # a type, or None for no body
+    media_type: str = "application/json"
+    headers: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    method: str
+    path: str
+    summary: str
+    handle: Callable[[Request, Query], Awaitable[Response]]
+    replies: Mapping[int, Reply]
+    parameters: Sequence[Parameter] = ()
+    problems: Sequence[Kind] = ()
+    body_schema: Mapping[str, Any] = field(default_factory=dict)
+    # Which token it asks for, if the service has that token: none, --read-token or --token.
+    access: Literal["open", "read", "write"] = "read"
+
+    @property
+    def checks_query(self) -> bool:
+        """`DELETE /ticks?instrument=A` must not forget everything. Probes and pages may be lax."""
+        return bool(self.parameters) or self.method != "GET"
+
+
+def json_response(
+    document: msgspec.Struct, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    return Response(msgspec.json.encode(document), status, headers, "application/json")
 
 
 def with_description(operations: Sequence[Operation]) -> list[Operation]:
@@ -35,7 +68,7 @@ def with_description(operations: Sequence[Operation]) -> list[Operation]:
         *operations,
         Operation("GET", "/openapi.json", "This description", handle, {200: reply}),
     ]
-    document = documents.encode(_Describer().describe(described))
+    document = msgspec.json.encode(_Describer().describe(described))
     return described
 
 
@@ -60,7 +93,10 @@ class _Describer:
             "paths": paths,
             "components": {
                 "schemas": self._schemas,
-                "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+                "securitySchemes": {
+                    "token": {"type": "http", "scheme": "bearer"},
+                    "password": {"type": "http", "scheme": "basic"},
+                },
             },
         }
 
@@ -78,21 +114,22 @@ class _Describer:
         if operation.body_schema:
             content = {"application/json": {"schema": operation.body_schema}}
             described["requestBody"] = {"required": True, "content": content}
-        if operation.needs_token:
-            described["security"] = [{"token": []}, {}]  # Only a service with --token asks for it.
+        if operation.access != "open":
+            basic: list[Json] = [{"password": []}] if operation.access == "read" else []
+            described["security"] = [{"token": []}, *basic, {}]  # A service may have no token.
         return described
 
     def _problems(self, operation: Operation) -> Json:
         kinds = [*operation.problems, problems.URL_TOO_LONG, problems.HEAD_TOO_LARGE]
         if operation.checks_query:
             kinds.append(problems.BAD_PARAMETER)
-        if operation.needs_token:
+        if operation.access != "open":
             kinds.append(problems.UNAUTHORIZED)
         replies = {}
         for status in sorted({kind.status for kind in kinds}):
             text = " ".join(f"`{k.type}`: {k.title}." for k in kinds if k.status == status)
             headers = ["Retry-After"] if status == 503 else []
-            reply = Reply(text, documents.Problem, problems.MEDIA_TYPE, headers)
+            reply = Reply(text, problems.Problem, problems.MEDIA_TYPE, headers)
             replies[str(status)] = self._reply(reply)
         return replies
 
