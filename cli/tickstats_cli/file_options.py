@@ -26,7 +26,7 @@ FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 
 def _timezone(name: str) -> str:
     if name != "UTC":
-        from tickstats._files.calendar import is_timezone
+        from tickstats._files.times import is_timezone
 
         if not is_timezone(name):
             raise ValueError(f"{name!r} is not a time zone such as America/New_York")

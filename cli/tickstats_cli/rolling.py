@@ -5,7 +5,7 @@ import sys
 import click
 
 from tickstats._files.options import Needs, ReadOptions, Style
-from tickstats._files.rolled import COLUMNS, MAX_WINDOW_MS, rolled
+from tickstats._files.rolling import COLUMNS, MAX_WINDOW_MS, rolled
 from tickstats._rolling import Closed
 from tickstats_cli.file_options import (
     FILE,

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from tests.files.reading import read
-from tickstats._files import parquet
+from tickstats._files import tables
 from tickstats._files.options import Needs
 
 CLEAN = "symbol,time,price\n007,1700000000,1.5\nNA,1700000001,1234.25\nBrät,1700000002,3\n"
@@ -119,7 +119,7 @@ def test_rows_and_their_lines_survive_block_boundaries(write, encoding):
 
 
 def test_parquet_is_read_in_pieces(write, monkeypatch):
-    monkeypatch.setattr(parquet, "PIECE_ROWS", 2)
+    monkeypatch.setattr(tables, "PIECE_ROWS", 2)
     assert read(write(SAVED["parquet"], "a[1].parquet"), "line") == [(1,), (2,), (3,)]
 
 

@@ -87,7 +87,6 @@ def test_doubt_names_the_flag_that_settles_it(run, content, cause, flag, price):
     [
         ("1315922016,5.8,1\n", "reading column 1 as time, 2 as price"),
         ("Papier,time,price\nA,1,2\nX,1,2\n", "If 'Papier' tells instruments apart"),
-        ("id,time,price\n" + "".join(f"{at},1,2\n" for at in range(20)), "instrument=@none"),
         ("id,time,price\nibm,1,2\nA,1,2\nIBM,1,2\n", "'IBM' and 'ibm' look alike"),
         ("", "no rows"),
         ("id,time,price\n", "no rows"),
@@ -106,7 +105,7 @@ def test_a_reading_that_may_surprise_is_announced(run, content, note):
         (b"PK\x03\x04....", [], "save it as CSV"),
         (b"PAR1 and no more", [], "cannot be read as Parquet"),
         ("Dear reader,\nhello\n", [], "found no row with a time and a value"),
-        ('[\n  {\n    "a": 1\n  }\n]\n', [], "jq -c"),
+        ('[\n  {\n    "a": 1\n  }\n]\n', [], "no column looks like the time"),
         ("Trade Time Price Size\n1 2 3\n", [], "more words than the rows have cells"),
         ("time,price\n1,2,5\n", [], "line 2: expected 2 cells, found 3"),
         (GOOD, ["--encoding=utf-16"], "does not fit --encoding"),

@@ -52,7 +52,8 @@ def all_small(values: Sequence[Any]) -> bool:
 class MessageReader:
     """Reads the parts of a message that the routes lead to."""
 
-    def __init__(self, routes: Sequence[Route]) -> None:
+    def __init__(self, routes: Sequence[Route], max_bytes: int = MAX_MESSAGE_BYTES) -> None:
+        self._max_bytes = max_bytes
         # `convert` compiles a bare union on every call, but a struct only once.
         holds = [("message", message_type(routes, from_json=False))]
         self._holder_type: Any = msgspec.defstruct("Holder", holds, array_like=True)
@@ -68,7 +69,7 @@ class MessageReader:
 
     def read(self, value: bytes | None) -> Any:
         """The message, or an Unreadable."""
-        if value is None or len(value) > MAX_MESSAGE_BYTES:
+        if value is None or len(value) > self._max_bytes:
             return check_size(value)
         # A feed that writes NaN tends to write it often, and failing first would double the cost.
         if _BARE_NAN.search(value) and (message := self._read_nearly_json(value)) is not None:

@@ -1,21 +1,138 @@
-"""CSV, TSV and columns separated by white space."""
+"""CSV, TSV and columns between white space: where the header and the rows are, and their cells."""
 
 import csv
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, islice, pairwise
+from statistics import median_high
 
 import polars as pl
 
-from tickstats._decode.mapping import OWN_FORMAT
 from tickstats._decode.values import show
 from tickstats._errors import TickstatsError
-from tickstats._files.layout import SAMPLE_LINES, WHITE_SPACE, Layout, find_layout, split_line
+from tickstats._files.columns import Kind, is_data, is_usual, kind_of, matching
 from tickstats._files.options import ReadOptions
-from tickstats._files.roles import Roles
-from tickstats._files.selection import Selection
-from tickstats._files.source import Block, count_byte
-from tickstats._files.table import Table, no_rows
+from tickstats._files.source import MAX_LINE_BYTES, Block, count_byte
+from tickstats._files.tables import (
+    MAX_COLUMNS,
+    SAMPLE_LINES,
+    Selection,
+    Table,
+    check_width,
+    column_fields,
+    no_rows,
+)
+
+WHITE_SPACE = " "
+_RULE = re.compile(r"[ |]*[-=]{2}[-=+|,;\s]*")  # as SQL clients draw under a header
+_SEPARATORS = ("\t", ";", "|", ",", WHITE_SPACE)  # the earlier wins a tie
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    separator: str
+    header: list[str] | None
+    skipped_lines: int  # the header and all above it
+    rows: list[list[str]]  # a sample of the data, all of one width
+    usual_width: int  # less than that, if most rows leave out their last cells
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    if separator == WHITE_SPACE:
+        if '"' not in line:
+            return line.split()
+        line = line.strip().replace("\t", " ")
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return [line]
+    return [cell.strip() for cell in cells]
+
+
+def find_layout(lines: list[str], typed_names: Collection[str]) -> Layout | None:
+    """None if the lines hold neither a row of data nor a header with known names."""
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_LINE_BYTES:
+            raise TickstatsError(f"line {number} is longer than {MAX_LINE_BYTES:,} bytes")
+    layouts = [_layout_with(separator, lines, typed_names) for separator in _SEPARATORS]
+
+    def merit(layout: Layout) -> tuple[int, int]:
+        return min(2, _known_names(layout.header or [], typed_names)), len(layout.rows)
+
+    return max(filter(None, layouts), key=merit, default=None)
+
+
+def _known_names(cells: list[str], typed_names: Collection[str]) -> int:
+    return sum(map(is_usual, cells)) + sum(bool(matching(name, cells)) for name in typed_names)
+
+
+def _layout_with(separator: str, lines: list[str], typed_names: Collection[str]) -> Layout | None:
+    rows = [split_line(line, separator) for line in lines]
+    check_width(median_high([len(row) for row in rows if row] or [0]))
+    # A row of data has at least a time and a value. A title seldom has both, and the same width.
+    data = [index for index, row in enumerate(rows) if _has_two_values(row)]
+    widths = Counter(len(rows[index]) for index in reversed(data))
+    width = widths.most_common(1)[0][0] if data else 0
+    start = next((index for index in data if len(rows[index]) == width), len(rows))
+    if separator == WHITE_SPACE:
+        rows[:start] = [row[1:] if row[:1] == ["#"] else row for row in rows[:start]]
+    at = _header_index(rows[:start], width, typed_names)
+    if at is not None:
+        header, skipped = _fitted(rows[at], rows[start] if data else [], separator), at + 1
+        if skipped < len(lines) and _RULE.fullmatch(lines[skipped]):
+            skipped += 1
+    elif data:
+        # Damaged rows above the first sound one are to be reported, not taken for a title.
+        header, skipped = None, start
+        while skipped and _may_be_a_row(rows[skipped - 1], width):
+            skipped -= 1
+    else:
+        return None
+    check_width(full_width := len(header) if header else width)
+    sample = [rows[index] for index in data if len(rows[index]) == width] or rows[skipped:]
+    padded = [(row + [""] * full_width)[:full_width] for row in sample if any(row)]
+    return Layout(separator, header, skipped, padded, min(width or full_width, full_width))
+
+
+def _has_two_values(row: list[str]) -> bool:
+    values = (cell for cell in row[:MAX_COLUMNS] if is_data(cell))
+    return len(list(islice(values, 2))) == 2
+
+
+def _header_index(above: list[list[str]], width: int, typed_names: Collection[str]) -> int | None:
+    known = [_known_names(row[:MAX_COLUMNS], typed_names) for row in above]
+    fitting = [
+        index
+        for index, row in enumerate(above)
+        if known[index] >= 2
+        # A spreadsheet pads a title to the table's width, so a lone first cell must be a name.
+        or (len(row) == width and (known[index] or any(row[1:])) and not any(map(is_data, row)))
+    ]
+    return max(
+        fitting, key=lambda index: (len(above[index]) == width, known[index], index), default=None
+    )
+
+
+def _fitted(header: list[str], row: list[str], separator: str) -> list[str]:
+    """Adds names to a header that is shorter than its rows, where it is clear which lack one."""
+    kinds = list(map(kind_of, row))
+    is_split = separator == WHITE_SPACE and (Kind.DATE, Kind.CLOCK) in pairwise(kinds)
+    if is_split and len(row) == len(header) + 1:
+        at = kinds.index(Kind.DATE)
+        return [*header[:at], "date", "time", *header[at + 1 :]]
+    # A spare number is likelier the fraction after a decimal comma, and is left to be reported.
+    spare = kinds[len(header) :]
+    is_text = separator != WHITE_SPACE and Kind.TEXT in spare and Kind.NUMBER not in spare
+    return header + [""] * len(spare) if is_text else header
+
+
+def _may_be_a_row(cells: list[str], width: int) -> bool:
+    if not any(cells):
+        return True
+    return is_data(cells[0]) or (len(cells) == width and any(map(is_data, cells)))
 
 
 def delimited_table(blocks: Iterator[Block], options: ReadOptions, with_size: bool) -> Table:
@@ -28,7 +145,10 @@ def delimited_table(blocks: Iterator[Block], options: ReadOptions, with_size: bo
         if (layout and layout.rows) or len(lines) >= SAMPLE_LINES:
             break
     if layout is None:
-        if first := next(filter(str.strip, lines), None):
+        if b"\0" in opening:
+            raise TickstatsError("is not text, Parquet or Feather (version 2)")
+        if opening.strip() or any(block.data.strip() for block in blocks):
+            first = next(filter(str.strip, lines), "")
             raise TickstatsError(
                 f"found no row with a time and a value; the file begins {show(first)}."
                 " Columns may be separated by commas, semicolons, tabs, bars or spaces"
@@ -39,21 +159,13 @@ def delimited_table(blocks: Iterator[Block], options: ReadOptions, with_size: bo
             f"line {layout.skipped_lines}: the header has more words than the rows have cells."
             " Put names with spaces in quotes"
         )
-    roles = Roles(layout.header, layout.rows, fields, with_size)
-    splitter = _Splitter(layout, Selection(roles, options.format.flags.where))
+    selection = Selection(layout.header, layout.rows, options, with_size)
+    splitter, roles = _Splitter(layout, selection), selection.roles
     first_block = Block(layout.skipped_lines + 1, opening.split(b"\n", layout.skipped_lines)[-1])
     pieces = (partial(splitter.cells, block) for block in chain([first_block], blocks))
     # Between commas, a cell such as "12,37" is likelier a list than a sign of decimal commas.
     witnesses = [] if layout.separator == "," else list(chain.from_iterable(layout.rows))
-    return Table(roles.names, pieces, roles.notes, witnesses)
-
-
-def column_fields(options: ReadOptions) -> dict[str, str]:
-    """The columns that the flags name. A feed's own field names serve as columns' names too."""
-    format = options.format
-    if format.flags.each is not None:
-        raise TickstatsError("has columns, and --each is for JSON Lines")
-    return (format.flags if format.preset == OWN_FORMAT else format.mappings[0]).fields
+    return Table(roles.names, pieces, roles.notes, roles, witnesses)
 
 
 class _Splitter:

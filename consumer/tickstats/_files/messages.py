@@ -1,0 +1,303 @@
+"""JSON, through the same paths and presets as a topic's messages."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+from msgspec import Struct
+
+from tickstats._decode.format import Format
+from tickstats._decode.mapping import OWN_FORMAT, RECORD_KEY, RECORD_TIME, Mapping, resolve
+from tickstats._decode.messages import MessageReader, Unreadable
+from tickstats._decode.paths import Marker, Origin, Path, Rows, Selection
+from tickstats._decode.protocol import Decoded, LooseRecord
+from tickstats._decode.values import show
+from tickstats._errors import TickstatsError
+from tickstats._files.advice import (
+    MAX_TRADES,
+    Leaves,
+    Proposal,
+    best_preset,
+    kept_trades,
+    list_paths,
+    propose,
+    refuse_mixed_rows,
+)
+from tickstats._files.columns import Roles, is_usual
+from tickstats._files.options import NO_COLUMN, ReadOptions
+from tickstats._files.source import MAX_JSON_BYTES, Messages
+from tickstats._files.tables import Table, check_width, no_rows
+from tickstats._ticks import Ints
+
+SAMPLE_MESSAGES = 2_000
+PIECE_MESSAGES = 20_000
+_RECORD_PATHS = (RECORD_KEY, RECORD_TIME)
+
+
+def json_table(batches: Iterator[Messages], options: ReadOptions, with_size: bool) -> Table:
+    """By the preset that was named, else by one that finds trades, else by the usual names."""
+    format, flags = options.format, options.format.flags
+    if any(condition.path in _RECORD_PATHS for condition in flags.where):
+        raise TickstatsError("--where asks about a Kafka record, and a file has none")
+    batches = (
+        Messages(lines[at : at + PIECE_MESSAGES], texts[at : at + PIECE_MESSAGES])
+        for lines, texts in batches
+        for at in range(0, len(texts), PIECE_MESSAGES)
+    )
+    first = next(batches)
+    sample = _Sample(first.texts[:SAMPLE_MESSAGES], options)
+    batches, notes, roles = chain([first], batches), [], None
+    preset = format.preset
+    # Before the usual names, which would also take a feed's quotes and orders for trades.
+    is_open = preset == OWN_FORMAT and not flags.fields and flags.each is None
+    if is_open and (found := best_preset(sample.format, sample.trial)):
+        preset = found.format.preset
+        notes = [f"reading it as --format {preset}"]
+    try:
+        if preset != OWN_FORMAT:
+            splitter = _preset_splitter(preset, flags, with_size)
+        else:
+            batches, kept = _from_first_kept(batches, flags)
+            if not kept and flags.each and not flags.where:
+                raise TickstatsError(f"no message has {show(flags.each)}{sample.advice()}")
+            if not kept:
+                return replace(no_rows(), advice=sample.advice)
+            roles = _usual_roles(kept, sample, with_size)
+            paths = {role: roles.header[at] for role, at in roles.positions.items()}
+            splitter, notes = _Splitter([(flags, paths)], guards_shape=True), roles.notes
+    except ValueError as error:  # a path that cannot be followed
+        raise TickstatsError(str(error)) from None
+    pieces = (partial(splitter.cells, batch) for batch in batches)
+    advice = sample.advice if preset == format.preset else str
+    return Table(
+        splitter.names, pieces, notes, roles, advice=advice, closing_notes=splitter.closing_notes
+    )
+
+
+class _Sample:
+    """A file's first messages, for trying other flags on."""
+
+    def __init__(self, texts: list[bytes], options: ReadOptions) -> None:
+        self.texts = [text for text in texts if text.strip()]
+        self.format = replace(options.format, timezone=ZoneInfo(options.timezone))
+
+    def trial(self, format: Format) -> Decoded:
+        # The key stands in for the instrument, which a file need not name.
+        records = [LooseRecord(text, b"file") for text in self.texts]
+        return format.decoder().decode(records, list(self.texts))
+
+    @cached_property
+    def proposal(self) -> Proposal | None:
+        return propose(self.texts, self.format, self.trial)
+
+    def advice(self, is_stuck: bool = False) -> str:
+        """Unless the reader is stuck, only flags that would pick other messages are news."""
+        if not (proposal := self.proposal):
+            return ""
+        ours, theirs = self.format, proposal.format
+        picks = [(each.preset, each.flags.each, each.flags.where) for each in (ours, theirs)]
+        is_news = picks[0] != picks[1] and (
+            theirs.flags.each or theirs.flags.where or theirs.preset != OWN_FORMAT
+        )
+        return f". {proposal}" if is_stuck or is_news else ""
+
+
+def _from_first_kept(
+    batches: Iterator[Messages], flags: Mapping
+) -> tuple[Iterator[Messages], list[bytes]]:
+    """The batches, less what the flags leave out at the start, and the first messages they keep."""
+    probe = _Splitter([(flags, {})])
+    unreadable = Messages([], [])
+    faults: list[str] = []
+    for batch in batches:
+        cells = probe.cells(batch)
+        is_fault = cells["fault"].is_not_null() if "fault" in cells else cells["line"].is_null()
+        if kept := set(cells["line"].filter(~is_fault)):
+            texts = [text for line, text in zip(*batch, strict=True) if line in kept]
+            earlier = [unreadable] if faults else []
+            return chain(earlier, [batch], batches), texts[:SAMPLE_MESSAGES]
+        if len(cells):
+            bad = dict(cells.select("line", "fault").rows())
+            texts = [text for line, text in zip(*batch, strict=True) if line in bad]
+            unreadable = Messages([*unreadable.lines, *bad], unreadable.texts + texts)
+            faults += bad.values()
+        if len(faults) > PIECE_MESSAGES:
+            break
+    if faults:
+        raise TickstatsError(f"line {unreadable.lines[0]}: {faults[0]}")
+    return batches, []
+
+
+def _usual_roles(texts: list[bytes], sample: _Sample, with_size: bool) -> Roles:
+    """Treats the kept trades' keys, and the paths that were typed, as the columns of a table."""
+    flags = sample.format.flags
+    typed = _paths_of(flags, with_size=True)
+    trades = kept_trades(texts, _without_absent(flags))
+    keys = dict.fromkeys(key for trade in trades for key in trade if "." not in key)
+    # A position says nothing of what is there.
+    header = list(dict.fromkeys([*(key for key in keys if not key.isdecimal()), *typed.values()]))
+    check_width(len(header))
+    paths = {
+        f"#{at}": key for at, key in enumerate(header) if key in typed.values() or _is_path(key)
+    }
+    cells = _Splitter([(flags, paths)]).cells(Messages(range(len(texts)), texts)).head(MAX_TRADES)
+    rows = [[row.get(f"#{at}") or "" for at in range(len(header))] for row in cells.to_dicts()]
+    positions = {role: str(header.index(path) + 1) for role, path in typed.items()}
+    try:
+        if not header:
+            raise TickstatsError("its messages have no keys that name a time and a price")
+        roles = Roles(header, rows, flags.fields | positions, with_size)
+        price = header[roles.positions["amount"]]
+        # A number with an unknown name may be anything, unless there is nothing else to read.
+        if (
+            roles.is_guessed("amount")
+            and not is_usual(price)
+            and not _is_all(price, trades, sample)
+        ):
+            raise TickstatsError(f"no key names the price; {show(price)} may be any number")
+    except TickstatsError as error:
+        if advice := sample.advice(is_stuck=True):
+            raise TickstatsError(str(error).partition(". Choose")[0] + advice) from None
+        if "the columns are" in str(error):
+            raise
+        raise TickstatsError(f"{error}. Choose with --field NAME=PATH{list_paths(texts)}") from None
+    refuse_mixed_rows(trades, price, flags.where, sample.advice)
+    return roles
+
+
+def _is_all(price: str, trades: list[Leaves], sample: _Sample) -> bool:
+    proposed = sample.proposal.format.flags if sample.proposal else None
+    if proposed and (proposed.each, proposed.amount) != (sample.format.flags.each, price):
+        return False
+    return 2 * sum(price in trade for trade in trades) > len(trades)
+
+
+def _preset_splitter(name: str, flags: Mapping, with_size: bool) -> "_Splitter":
+    return _Splitter([(mapping, _paths_of(mapping, with_size)) for mapping in resolve(name, flags)])
+
+
+def _paths_of(mapping: Mapping, with_size: bool) -> dict[str, str]:
+    unwanted = ("trade_id",) if with_size else ("trade_id", "size")
+    return {
+        role: path
+        for role, path in mapping.fields.items()
+        if role not in unwanted and (path != NO_COLUMN or role in ("timestamp", "amount"))
+    }
+
+
+def _without_absent(mapping: Mapping) -> Mapping:
+    absent: dict[str, Any] = {
+        role: None for role, path in mapping.fields.items() if path == NO_COLUMN
+    }
+    return replace(mapping, **absent)
+
+
+def _path(text: str) -> Path:
+    """A file has no Kafka records, so `@timestamp` is a key like any other, as in log files."""
+    return Path(text, Origin.TRADE, (text,)) if text in _RECORD_PATHS else Path.parse(text)
+
+
+def _is_path(key: str) -> bool:
+    try:
+        Path.parse(key)
+    except ValueError:
+        return False
+    return True
+
+
+class _Splitter:
+    """Each message goes to the first mapping that finds a trade in it."""
+
+    def __init__(
+        self, mappings: Sequence[tuple[Mapping, dict[str, str]]], guards_shape: bool = False
+    ) -> None:
+        self._guards_shape = guards_shape
+        self.names = {role: show(path) for role, path in mappings[0][1].items()}
+        self._finders = [
+            (
+                Selection(_without_absent(mapping)),
+                {role: _path(text) for role, text in paths.items()},
+            )
+            for mapping, paths in mappings
+        ]
+        routes = []
+        for selection, paths in self._finders:
+            routes += [selection.route_to(Path("", Origin.TRADE)), *selection.routes()]
+            routes += [(*selection.route_to(path), Marker.DIGITS) for path in paths.values()]
+        self._reader = MessageReader(routes, MAX_JSON_BYTES)
+        self._passed_over: dict[int, int] = {}  # how many in a block, by the line of the first
+
+    def closing_notes(self) -> list[str]:
+        if not self._passed_over:
+            return []
+        count, line = sum(self._passed_over.values()), min(self._passed_over)
+        return [f"{count:,} message{'s' * (count > 1)} held no trade, the first at line {line}"]
+
+    def cells(self, batch: Messages) -> pl.DataFrame:
+        unclaimed, lines, faults = _messages(batch, self._reader)
+        parts = []
+        for selection, paths in self._finders:
+            trades = selection.keep(selection.find(unclaimed))
+            if self._guards_shape:  # an object with none of the fields is a heartbeat or the like
+                found = zip(
+                    *(trades.column(p) for p in paths.values() if p.origin is Origin.TRADE),
+                    trades.nodes,
+                    strict=True,
+                )
+                trades = trades.where(
+                    [
+                        not isinstance(row[-1], Struct)
+                        or len(row) == 1
+                        or row.count(None) < len(row) - 1
+                        for row in found
+                    ]
+                )
+            columns = {role: _texts(trades.column(path), role) for role, path in paths.items()}
+            parts.append(pl.DataFrame({"line": lines[trades.places], **columns}))
+            unclaimed = unclaimed.where((~np.isin(unclaimed.places, trades.places)).tolist())
+        if len(unclaimed.places):
+            self._passed_over[int(lines[unclaimed.places[0]])] = len(unclaimed.places)
+        if faults:
+            parts.append(pl.DataFrame(faults, ["line", "fault"], orient="row"))
+        return pl.concat(parts, how="diagonal").sort("line", maintain_order=True)
+
+
+def _messages(batch: Messages, reader: MessageReader) -> tuple[Rows, Ints, list[tuple[int, str]]]:
+    """The readable messages, the line of each, and the line and fault of each other one."""
+    lines, texts = list(batch.lines), batch.texts
+    messages, faults = reader.read_all(texts), []
+    if messages is None:
+        numbered, lines, messages = zip(lines, texts, strict=True), [], []
+        for line, text in numbered:
+            if not isinstance(message := reader.read(text), Unreadable):
+                messages.append(message)
+                lines.append(line)
+            elif text.strip():
+                faults.append((line, message.detail))
+    rows = Rows((), messages, messages, np.arange(len(messages)))
+    return rows, np.array(lines, np.int64), faults
+
+
+def _texts(values: list[Any], role: str) -> pl.Series:
+    kinds = set(map(type, values))
+    if kinds == {int}:
+        values = list(map(str, values))
+    elif kinds != {str} or not "".join(values).isascii():
+        values = [_text(value, role) for value in values]
+    return pl.Series(values, dtype=pl.String)
+
+
+def _text(value: object, role: str) -> str | None:
+    if isinstance(value, str):
+        return re.sub("[\ud800-\udfff]", "\ufffd", value)
+    if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+        return str(value)
+    # "an object" is refused as a number or a time, but would pass for a name.
+    return None if value is None or role == "instrument" else show(value)
