@@ -2,9 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+FLOORS := .cache/floors
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: help demo test lint format bench soak constraints clean
+.PHONY: help demo test lint floors format bench soak constraints clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
@@ -12,13 +13,22 @@ help: ## List these targets
 demo: $(VENV)/.runtime ## Serve a simulated market on port 8000
 	@exec $(BIN)/tickstats demo $(ARGS)
 
-test: lint ## Run ruff, mypy and pytest
+test: lint ## Run the linters and pytest
 	$(BIN)/pytest $(ARGS)
 
-lint: $(VENV)/.dev ## Run ruff and mypy
+lint: $(VENV)/.dev ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+floors: $(VENV)/.dev ## Run the product on the lowest versions that pyproject.toml allows
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
+	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct --editable .
+	$(BIN)/uv pip freeze --quiet --python $(FLOORS) --exclude-editable > $(FLOORS)/lowest.txt
+	$(BIN)/uv pip install --quiet --python $(FLOORS) -c $(FLOORS)/lowest.txt --editable '.[dev]'
+	$(FLOORS)/bin/pytest tests/compatibility tests/cli tests/api/test_access.py \
+		tests/api/test_connections.py tests/files/test_summarize.py $(ARGS)
 
 format: $(VENV)/.dev ## Format the code, and fix what ruff can
 	$(BIN)/ruff check --fix-only
@@ -31,7 +41,6 @@ soak: $(VENV)/.dev ## Watch memory for ten minutes of ever-changing instruments
 	$(BIN)/python -m benchmarks soak $(ARGS)
 
 constraints: $(VENV)/.dev ## Pin new dependencies (ARGS=--upgrade moves every pin)
-	$(INSTALL) uv
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \
 		--no-annotate --custom-compile-command "make constraints" -o constraints.txt $(ARGS)
 

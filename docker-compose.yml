@@ -7,6 +7,7 @@
 x-tickstats: &tickstats
   build: .
   read_only: true
+  tmpfs: ["/tmp:size=64m,mode=1777"]  # Protobuf schemas are compiled in a temporary folder.
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 

@@ -107,7 +107,12 @@ COMPARISONS = {
     "flink": [Comparison("tickstats ÷ Flink's buckets", PLAIN, (FLINK,))],
     "pathway": [Comparison("tickstats ÷ Pathway's buckets", PLAIN, (PATHWAY,))],
     "exact": [
-        Comparison("tickstats ÷ the best exact window", PLAIN, (FLINK_EXACT, STREAMS_EXACT), 20)
+        Comparison(
+            "tickstats ÷ the faster of those two exact windows",
+            PLAIN,
+            (FLINK_EXACT, STREAMS_EXACT),
+            20,
+        )
     ],
 }
 

@@ -71,6 +71,12 @@ def test_every_server_says_who_may_write():
     assert all(guards & server["environment"].keys() for server in servers)
 
 
+def test_every_read_only_container_has_a_temporary_folder():
+    mounts = [each.get("tmpfs", []) for each in services().values() if each.get("read_only")]
+    assert len(mounts) == 5
+    assert all("/tmp" in [mount.split(":")[0] for mount in each] for each in mounts)
+
+
 def test_the_broker_is_the_one_that_the_tests_use():
     assert services()["kafka"]["image"] == IMAGE
 
