@@ -21,6 +21,7 @@ MAX_CONNECTIONS = 10_000
 MAX_URL_BYTES = 65_535  # The parser's own limit.
 MAX_HEAD_BYTES = 131_072
 _HEAD_TIMEOUT_S = 10
+_ACCEPTS_PER_TURN = 64
 # A client has this long to send its request before a newcomer may take its place.
 _PROTECTED_S = 0.5
 # How long requests under way get to finish at a stop.
@@ -114,18 +115,22 @@ class _Acceptor:
         with listener:
             while True:
                 try:
-                    client, _ = await asyncio.get_running_loop().sock_accept(listener)
-                except ConnectionError:
-                    continue
+                    self._admit((await asyncio.get_running_loop().sock_accept(listener))[0])
+                    # One for each turn would keep a crowd waiting while the loop is busy.
+                    for _ in range(min(_ACCEPTS_PER_TURN, self._limit - len(self._open))):
+                        self._admit(listener.accept()[0])
+                except (BlockingIOError, ConnectionError):
+                    pass
                 except OSError as error:
                     logger.warning("Cannot accept a connection: %s", error)
                     await asyncio.sleep(1)
-                    continue
-                connection = _Connection(self._server, self._idle_since)
-                self._open[connection] = asyncio.create_task(self._hold(connection, client))
                 await asyncio.sleep(0)
                 while len(self._open) >= self._limit:
                     await self._make_room()
+
+    def _admit(self, client: socket.socket) -> None:
+        connection = _Connection(self._server, self._idle_since)
+        self._open[connection] = asyncio.create_task(self._hold(connection, client))
 
     async def _make_room(self) -> None:
         oldest = next(iter(self._idle_since), None)
