@@ -46,7 +46,7 @@ def kafka_options(command: Callable[..., None]) -> Callable[..., None]:
             hide_secrets(kafka.secrets)
             _check_ports(kafka.brokers)
             try:
-                kafka.check()
+                kafka.check(writes=not others.get("read_only"))
             except ValueError as error:
                 raise click.UsageError(
                     f"Bad Kafka setting: {without_secrets(str(error))}"

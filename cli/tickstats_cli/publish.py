@@ -5,7 +5,7 @@ import click
 from tickstats._errors import TickstatsError
 from tickstats._files.options import Needs, ReadOptions
 from tickstats._files.replay import replay
-from tickstats._kafka import publisher
+from tickstats._kafka import producer
 from tickstats._kafka.settings import KafkaSettings
 from tickstats_cli.file_options import FILE, file_options, open_recording, sort_option, speed_option
 from tickstats_cli.kafka_options import kafka_options, require_brokers, topic_name
@@ -35,7 +35,7 @@ def publish(
     settings = require_brokers(kafka)
     with open_recording(file, reading, Needs.TICKS, show_progress=True) as recording:
         stop = stop_on_signal()
-        sent = publisher.publish(settings, topic, replay(recording, speed, sort), stop)
+        sent = producer.publish(settings, topic, replay(recording, speed, sort), stop)
     if stop.is_set():
         raise TickstatsError(f"stopped after {sent:,} ticks, before the end of {recording.name}")
     click.echo(f"Published {sent:,} ticks to {topic!r}.", err=True)

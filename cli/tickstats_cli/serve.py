@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 import click
 
 from tickstats._decode.format import Format
-from tickstats._kafka.embedded import EmbeddedBroker
-from tickstats._kafka.settings import KafkaSettings
+from tickstats._kafka.admin import TopicPlan
+from tickstats._kafka.settings import EmbeddedBroker, KafkaSettings
 from tickstats._service.settings import Settings
 from tickstats._units import format_duration
 from tickstats._window.rounding import MAX_DECIMALS
@@ -89,6 +89,12 @@ class _Serve(click.Command):
 )
 @click.option("--create-topic", is_flag=True, help="Create the topic if it does not exist.")
 @click.option("--partitions", type=click.IntRange(1, 10_000), default=6, help="For --create-topic.")
+@click.option(
+    "--replication-factor",
+    type=click.IntRange(1, 2**15 - 1),
+    metavar="N",
+    help="For --create-topic.  [default: 3, or the number of brokers if that is less]",
+)
 @click.option("--host", default="127.0.0.1", help="The address to listen on.")
 @click.option("--port", type=PORT, default=8000, help="The port to listen on.")
 @_duration("--window", "60s", "How long a tick counts.")
@@ -169,10 +175,11 @@ def serve(kafka: KafkaSettings | None, format: Format, embedded: bool, **flags: 
         kafka = broker.settings
     url = url_of(listener, "https" if tls else "http")
     logger.info("Serving %s from %s at %s", url, ", ".join(settings.topics), kafka.brokers)
+    create = TopicPlan(flags["partitions"], flags["replication_factor"])
     plan = Plan(
         kafka,
         settings,
-        partitions_to_create=flags["partitions"] if flags["create_topic"] else None,
+        create=create if flags["create_topic"] else None,
         read_only=flags["read_only"],
         token=flags["token"],
         read_token=flags["read_token"],

@@ -14,12 +14,11 @@ from typing import NamedTuple, NoReturn
 
 from tickstats._clock import Clock
 from tickstats._errors import TickstatsError
-from tickstats._kafka.committer import commit_offsets
-from tickstats._kafka.group import KafkaGroup
+from tickstats._kafka.admin import TopicPlan
+from tickstats._kafka.group import KafkaGroup, commit_offsets
 from tickstats._kafka.log import KafkaLog
-from tickstats._kafka.publisher import Feed, publish
+from tickstats._kafka.producer import Feed, KafkaSink, publish
 from tickstats._kafka.settings import KafkaSettings
-from tickstats._kafka.sink import KafkaSink
 from tickstats._service.follower import Follower
 from tickstats._service.ingest import Ingest
 from tickstats._service.market import LocalMarket, Market
@@ -38,6 +37,7 @@ from tickstats_api.server import serve_until
 from tickstats_cli.process import on_stop_signal, without_secrets
 
 _LEAVE_TIMEOUT_S = 2.0
+_SAMPLE_EVERY_S = 0.2
 
 logger = logging.getLogger("tickstats")
 
@@ -52,7 +52,7 @@ class Shard(NamedTuple):
 class Plan:
     kafka: KafkaSettings
     settings: Settings = field(default_factory=Settings)
-    partitions_to_create: int | None = None
+    create: TopicPlan | None = None
     read_only: bool = False
     token: str | None = None
     read_token: str | None = None
@@ -102,8 +102,17 @@ class _Service:
             settings = replace(settings, grace_ms=settings.span.max_skew_ms + GRACE_MS)
         self._plan = plan
         self._settings = settings
-        self._follower = Follower(settings, Clock())
-        log = KafkaLog(plan.kafka, settings.topics, plan.partitions_to_create)
+        clock = Clock()
+        self._follower = Follower(settings, clock)
+        log = KafkaLog(
+            plan.kafka,
+            settings.topics,
+            clock,
+            period_s=min(_SAMPLE_EVERY_S, settings.max_lag_ms / 5_000),
+            max_bytes=settings.max_bytes,
+            create=plan.create,
+        )
+        self._cluster = log.cluster
         self._ingest = Ingest(self._follower, log)
         self._stop = asyncio.Event()
         self._group: KafkaGroup | None = None
@@ -115,7 +124,7 @@ class _Service:
         plan = self._plan
         app = create_app(self._backend(), plan.cors_origins)
         if group := plan.commit_group:
-            self._jobs.append(lambda: commit_offsets(plan.kafka, group, self._follower.offsets))
+            self._jobs.append(lambda: commit_offsets(self._cluster, group, self._follower.offsets))
         if plan.feed is not None:
             self._jobs.append(self._publish_feed)
         # Everything made so far stays, so the collector need not walk it during a request.
@@ -166,7 +175,7 @@ class _Service:
         return None
 
     def _writes(self, market: Market) -> Writes:
-        sink = KafkaSink(self._plan.kafka, self._settings.topics[0])
+        sink = KafkaSink(self._cluster, self._settings.topics[0])
         self._ingest.survey_listeners.append(sink.follow)
         return Writes(sink, self._follower, market)
 
@@ -174,7 +183,7 @@ class _Service:
         trust = Trust(shard.group, shard.secret)
         card = Card(shard.url, terms_of(self._settings))
         member, peers = Member(self._ingest, trust), Peers(trust, card)
-        group = self._group = KafkaGroup(self._plan.kafka, shard.group, self._settings.topics)
+        group = self._group = KafkaGroup(self._cluster, shard.group)
         self._follower.own(())
         self._jobs.append(
             lambda: keep_membership(group, trust.client_id(card), peers, self._follower)

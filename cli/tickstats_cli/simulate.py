@@ -2,7 +2,7 @@
 
 import click
 
-from tickstats._kafka.publisher import publish
+from tickstats._kafka.producer import publish
 from tickstats._kafka.settings import KafkaSettings
 from tickstats._simulator import MAX_INSTRUMENTS, simulated_market
 from tickstats_cli.kafka_options import kafka_options, require_brokers, topic_name

@@ -1,6 +1,16 @@
 """The service's two clocks, in one object that tests can replace."""
 
 import time
+from typing import NamedTuple
+
+
+class Instant(NamedTuple):
+    monotonic_ms: int
+    wall_ms: int
+
+    def age_ms(self, now: "Instant") -> int:
+        # The monotonic clock stands still while a machine sleeps; the wall clock can be set back.
+        return max(now.monotonic_ms - self.monotonic_ms, now.wall_ms - self.wall_ms, 0)
 
 
 class Clock:
@@ -9,3 +19,6 @@ class Clock:
 
     def monotonic_ms(self) -> int:
         return time.monotonic_ns() // 1_000_000
+
+    def now(self) -> Instant:
+        return Instant(self.monotonic_ms(), self.wall_ms())

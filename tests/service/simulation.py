@@ -98,9 +98,9 @@ class Simulation:
     def survey(self, at_once=False):
         """A survey's result arrives some steps after it was taken."""
         if self.surveyed is None:
-            self.surveyed = self.log.survey(), self.follower.now()
+            self.surveyed = self.log.survey()
         if at_once or self.random.random() < 0.7:
-            self.follower.observe(*self.surveyed)
+            self.follower.observe(self.surveyed)
             self.surveyed = None
 
     def place(self):
@@ -112,7 +112,8 @@ class Simulation:
     def read(self, limit=None):
         follower = self.follower
         if self.generation != follower.generation:
-            self.reader, self.generation = self.log.reader(follower.offsets()), follower.generation
+            self.reader, self.generation = self.log.reader(), follower.generation
+            self.reader.assign(follower.offsets())
         if self.reader and self.reader.next:
             some = None if limit else [self.random.choice(list(self.reader.next))]
             batch = self.reader.take(limit or self.random.choice([1, 3, 100]), some)

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.service.simulation import Simulation
+from tickstats._clock import Instant
 from tickstats._service import follower, intake, replay
-from tickstats._service.progress import Instant
 from tickstats._window.span import Present, Span
 
 SEEDS = range(40)

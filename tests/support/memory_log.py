@@ -11,12 +11,13 @@ from tickstats._service.log import (
     RESET_KEY,
     Batch,
     Bounds,
-    Harm,
+    End,
     Incident,
+    Layout,
     LogError,
+    Loss,
     Partition,
     Survey,
-    TopicSurvey,
 )
 from tickstats._service.writes import MaybeWrittenError, Receipt
 
@@ -106,9 +107,11 @@ class MemoryLog:
         return trades
 
     def survey(self):
+        now = self._clock.now()
         if self.is_down:
-            return Survey(problem=OUTAGE)
-        return Survey({TOPIC: TopicSurvey(str(self.identity), [len(r) for r in self.records])})
+            return Survey(now, problem=OUTAGE)
+        ends = {Partition(TOPIC, n): End(len(held), now) for n, held in enumerate(self.records)}
+        return Survey(now, {TOPIC: Layout(str(self.identity), len(ends))}, ends=ends)
 
     def lookup(self):
         if self.is_down:
@@ -128,8 +131,8 @@ class MemoryLog:
             p: self.records[p.number][wanted.start : wanted.stop] for p, wanted in ranges.items()
         }
 
-    def reader(self, offsets):
-        return MemoryReader(self, offsets)
+    def reader(self, background=False):
+        return MemoryReader(self)
 
     async def write_tick(self, instrument, message):
         if self.is_down:
@@ -143,9 +146,16 @@ class MemoryLog:
 
 
 class MemoryReader:
-    def __init__(self, log, offsets):
+    def __init__(self, log):
         self._log, self._identity = log, log.identity
-        self.next = dict(offsets)
+        self.next = {}
+
+    def assign(self, offsets):
+        self._identity = self._log.identity
+        self.next |= offsets
+
+    def unassign(self, partitions):
+        self.next = {p: offset for p, offset in self.next.items() if p not in partitions}
 
     def take(self, limit, partitions=None):
         log = self._log
@@ -155,7 +165,7 @@ class MemoryReader:
         for partition in partitions or list(self.next):
             offset = self.next[partition]
             if offset < log.firsts[partition.number]:
-                incidents.append(Incident(partition, Harm.OUT_OF_RANGE, "offset out of range"))
+                incidents.append(Incident(partition, Loss.OUT_OF_RANGE, "offset out of range"))
                 continue
             records = log.records[partition.number][offset : offset + limit]
             self.next[partition] += len(records)

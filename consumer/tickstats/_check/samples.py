@@ -5,15 +5,15 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from itertools import islice
-from typing import Any, BinaryIO, NamedTuple
+from itertools import chain, islice
+from typing import BinaryIO, NamedTuple
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
-
+from tickstats._clock import Clock
 from tickstats._decode.protocol import LooseRecord, Record
 from tickstats._errors import TickstatsError
-from tickstats._kafka.settings import KafkaSettings, Trouble
-from tickstats._kafka.topics import describe_topic_error
+from tickstats._kafka.log import KafkaLog
+from tickstats._kafka.settings import KafkaSettings
+from tickstats._service.log import LogError
 
 MAX_FILE_BYTES = 64_000_000
 _KAFKA_TIMEOUT_S = 10
@@ -63,65 +63,22 @@ def _end_of_value(text: str, start: int) -> int | None:
 
 def from_topics(kafka: KafkaSettings, topics: Sequence[str], count: int) -> list[Sample]:
     """About as many from the end of each partition, oldest first. It joins no group."""
-    trouble = Trouble()
-    required = {
-        "group.id": "tickstats-check",
-        "enable.auto.commit": False,
-        "enable.partition.eof": True,
-        "auto.offset.reset": "earliest",
-        "isolation.level": "read_committed",
-        "error_cb": trouble,
-    }
-    defaults = {"fetch.wait.max.ms": 50, "log_level": 2}
-    with closing(Consumer(kafka.client_config(defaults, required))) as consumer:
+    with closing(KafkaLog(kafka, topics, Clock())) as log, log.lookup(committed=True) as lookup:
         try:
-            records = _read(consumer, _spans(consumer, topics, count))
-        except KafkaException as error:
-            consumer.poll(0.1)  # delivers the cause to `trouble`
-            raise TickstatsError(trouble.explain(error.args[0])) from None
-    records.sort(key=lambda record: record.timestamp()[1])
+            partitions = log.partitions(_KAFKA_TIMEOUT_S)
+            bounds = lookup.bounds(partitions, 0)
+            filled = sum(found.end > found.first for found in bounds.values())
+            # Twice the share, because transactions' markers take up offsets too.
+            share = 2 * math.ceil(count / max(filled, 1))
+            read = lookup.read(
+                {p: range(max(first, end - share), end) for p, (first, _, end) in bounds.items()}
+            )
+        except LogError as error:
+            raise TickstatsError(str(error)) from None
+    if unread := [partition for partition in partitions if partition not in read]:
+        raise TickstatsError(f"{unread[0]} cannot be read: {lookup.problem}")
+    records = sorted(chain(*read.values()), key=lambda record: record.timestamp()[1])
     return [
         Sample(f"{record.topic()}/{record.partition()}@{record.offset()}", record)
         for record in records[-count:]
     ]
-
-
-class _Span(NamedTuple):
-    start: int
-    end: int
-
-
-def _spans(consumer: Consumer, topics: Sequence[str], count: int) -> dict[tuple[str, int], _Span]:
-    filled = {}
-    for topic in topics:
-        metadata = consumer.list_topics(topic, _KAFKA_TIMEOUT_S).topics[topic]
-        if metadata.error is not None:
-            raise TickstatsError(describe_topic_error(topic, metadata.error))
-        for number in metadata.partitions:
-            partition = TopicPartition(topic, number)
-            start, end = consumer.get_watermark_offsets(partition, _KAFKA_TIMEOUT_S)
-            if end > start:
-                filled[topic, number] = _Span(start, end)
-    # Twice the share, because transactions' markers take up offsets too.
-    share = 2 * math.ceil(count / max(len(filled), 1))
-    return {where: _Span(max(start, end - share), end) for where, (start, end) in filled.items()}
-
-
-def _read(consumer: Consumer, unread: dict[tuple[str, int], _Span]) -> list[Record]:
-    consumer.assign([TopicPartition(*where, span.start) for where, span in unread.items()])
-    records = []
-    while unread:
-        record: Any = consumer.poll(_KAFKA_TIMEOUT_S)
-        if record is None:
-            raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
-        where, error = (record.topic(), record.partition()), record.error()
-        if error is not None and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-            raise TickstatsError(describe_topic_error(record.topic(), error))
-        if where not in unread or (error is not None and error.code() != KafkaError._PARTITION_EOF):
-            continue
-        if error is None:
-            records.append(record)
-        if error is not None or record.offset() + 1 >= unread[where].end:
-            consumer.pause([TopicPartition(*where)])
-            del unread[where]
-    return records

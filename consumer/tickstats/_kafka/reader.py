@@ -1,106 +1,313 @@
-"""Reads the committed records of given partitions. It joins no group and commits nothing."""
+"""Reads the records of given partitions. It joins no group and commits nothing."""
 
 import threading
-from collections.abc import Mapping, Sequence
-from itertools import groupby
-from typing import Any, cast
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future, wait
+from itertools import accumulate, groupby
+from typing import Any, NamedTuple, cast
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from tickstats._decode.protocol import Record
-from tickstats._kafka.settings import KafkaSettings
-from tickstats._service.log import Batch, Harm, Incident, LogError, Partition
+from tickstats._kafka.cluster import Cluster
+from tickstats._kafka.settings import Config, describe_topic_error
+from tickstats._service.log import Batch, Incident, Loss, Partition
 
-_HARM = {
-    KafkaError._AUTO_OFFSET_RESET: Harm.OUT_OF_RANGE,
-    KafkaError._BAD_COMPRESSION: Harm.SKIPPED,
-    KafkaError._BAD_MSG: Harm.SKIPPED,
-    KafkaError._NOT_IMPLEMENTED: Harm.SKIPPED,
+MAX_BATCH_BYTES = 1_000_000  # or one record, if that is larger
+# A move waits for the fetch that is under way, so readers that move often keep their fetches short.
+# But some tiered storage gives up a remote read after that time: silence makes them wait longer.
+_SHORT_FETCH_WAIT_MS, _LONG_FETCH_WAIT_MS = 10, 2_000
+_SILENCE_MS = 5_000
+_REOPEN_AFTER_MS = 1_000
+_MARKS_KEPT = 4
+_LOSSES = {
+    KafkaError._AUTO_OFFSET_RESET: Loss.OUT_OF_RANGE,
+    KafkaError._LOG_TRUNCATION: Loss.TRUNCATED,
+    KafkaError._BAD_COMPRESSION: Loss.SKIPPED,
+    KafkaError._BAD_MSG: Loss.SKIPPED,
+    KafkaError._NOT_IMPLEMENTED: Loss.SKIPPED,
 }
 
 
-def new_consumer(
-    settings: KafkaSettings, defaults: Mapping[str, object], required: Mapping[str, object]
-) -> Consumer:
-    return Consumer(
-        settings.client_config(
-            # Otherwise a full local queue stalls a replay for a second at a time.
-            {"fetch.queue.backoff.ms": 10, "enable.auto.offset.store": False, **defaults},
-            {
-                "group.id": "tickstats",  # Required by the client, though no group is joined.
-                "enable.auto.commit": False,
-                "auto.offset.reset": "error",  # Otherwise lost records would go unnoticed.
-                **required,
-            },
-        )
-    )
+def fetch_limits(max_bytes: int) -> dict[str, int]:
+    """For a reader beside a window of `max_bytes`. A fetch is counted before it is decompressed,
+    and one from each broker may arrive when the queue is already full."""
+    return {
+        "fetch.max.bytes": min(max(max_bytes // 1_000, 100_000), 2_000_000),
+        "queued.max.messages.kbytes": min(max(max_bytes // 50_000, 2_000), 32_000),
+        "queued.min.messages": min(max(max_bytes // 10_000, 10_000), 100_000),
+    }
 
 
-def close_in_background(consumer: Consumer) -> None:
-    """Closing can take seconds when the brokers are gone."""
-    threading.Thread(target=consumer.close, name="close", daemon=True).start()
+class Term(NamedTuple):
+    """A time during which a partition's log can only have grown."""
+
+    number: int
+    epoch: int
 
 
-def partition_of(item: Message) -> Partition | None:
-    topic, number = item.topic(), item.partition()
-    return None if topic is None or number is None else Partition(topic, number)
+class Terms:
+    """Each partition's term. Under the lock, terms change and trails grow one at a time."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.current: Mapping[Partition, Term] = {}  # replaced, never changed
+
+    def of(self, partition: Partition) -> Term | None:
+        return self.current.get(partition)
+
+
+class Mark(NamedTuple):
+    """The end of a stretch that was read. Records with the same offset and leader epoch have the
+    same log before them, so a mark that is still in the log vouches for all that came earlier."""
+
+    end: int
+    epoch: int  # of the last record; where none was read, of the leader
+    last: int | None  # the last record's offset. Markers and aborted records may follow it.
+
+
+class Trail:
+    """How far one partition has been read, and what is needed to notice a truncation of that."""
+
+    def __init__(self, offset: int, term: Term | None) -> None:
+        self.checked = term  # the term in which the marks were last known to be in the log
+        self.marks = deque([Mark(offset, term.epoch if term else -1, None)], _MARKS_KEPT)
+
+    @property
+    def position(self) -> int:
+        return self.marks[-1].end
+
+    def begin_in(self, term: Term) -> None:
+        self.checked = term
+        if self.marks[0].last is None:
+            self.marks[0] = self.marks[0]._replace(epoch=term.epoch)
+
+    def pass_to(self, offset: int) -> None:
+        if offset > self.position:
+            self.marks[-1] = self.marks[-1]._replace(end=offset)
+
+    def extend(self, run: Sequence[Message]) -> None:
+        is_one_epoch = run[0].leader_epoch() == run[-1].leader_epoch()
+        stretches = [run] if is_one_epoch else [[*r] for _, r in groupby(run, Message.leader_epoch)]
+        for stretch in stretches:
+            last = stretch[-1].offset() or 0
+            mark = Mark(last + 1, epoch_of(stretch[-1]), last)
+            if mark.epoch == self.marks[-1].epoch:
+                self.marks[-1] = mark
+            else:
+                self.pass_to(stretch[0].offset() or 0)
+                self.marks.append(mark)
+
+
+def epoch_of(record: Any) -> int:
+    return max(record.leader_epoch() or 0, 0)
 
 
 class KafkaReader:
-    def __init__(self, settings: KafkaSettings, offsets: Mapping[Partition, int]) -> None:
-        # On the embedded broker new data does not end a fetch's wait.
-        defaults = {"fetch.wait.max.ms": 10} if settings.embedded else {}
-        self._assigned = [TopicPartition(*partition, at) for partition, at in offsets.items()]
-        self._one_topic = len({partition.topic for partition in offsets}) == 1
-        try:
-            self._consumer = new_consumer(settings, defaults, {"isolation.level": "read_committed"})
-            self._consumer.assign(self._assigned)
-        except KafkaException as error:
-            raise LogError(error.args[0].str()) from None
+    def __init__(
+        self,
+        cluster: Cluster,
+        terms: Terms,
+        limits: Config,
+        *,
+        moves_often: bool = False,
+        committed: bool = True,
+    ) -> None:
+        self.trails: dict[Partition, Trail] = {}
+        self.at_end: set[Partition] = set()  # if it moves often: read to the end since their move
+        self._cluster = cluster
+        self._terms = terms
+        self._limits = limits
+        self._moves_often = moves_often
+        self._committed = committed
+        self._consumer: Consumer | None = None
+        self._opening: Future[Consumer] | None = None
+        self._fetched: list[Message] = []  # and not yet handed out
+        self._count_limit = MAX_BATCH_BYTES  # so many records of the latest size fill a batch
+        self._known_terms = terms.current
+        self._heard_ms = 0
+        self._open()
+
+    def assign(self, offsets: Mapping[Partition, int]) -> None:
+        with self._terms.lock:
+            self._stop(offsets.keys() & self.trails.keys())
+            for partition, offset in offsets.items():
+                # After a mere move, what was read before it is still in use, and still in doubt.
+                before = self.trails.get(partition)
+                term = before.checked if before else self._terms.current.get(partition)
+                self.trails[partition] = Trail(offset, term)
+            self._start(offsets)
+
+    def unassign(self, partitions: Collection[Partition]) -> None:
+        with self._terms.lock:
+            assigned = self.trails.keys() & partitions
+            self._stop(assigned)
+            for partition in assigned:
+                del self.trails[partition]
 
     def take(self, limit: int) -> Batch:
-        return self._sort(self._consume(limit, 0))
+        return self.wait(limit, 0)
 
     def wait(self, limit: int, timeout_s: float) -> Batch:
-        # Asking for all at once would wait until all have come.
-        first = self._consume(1, timeout_s)
-        return self._sort(first and first + self._consume(limit - 1, 0))
+        try:
+            self._fetch(limit, timeout_s)
+            with self._terms.lock:
+                self._follow_cluster()
+                return self._hand_out(limit)
+        except KafkaException as failure:
+            self._open(after_ms=_REOPEN_AFTER_MS)
+            return Batch([], [Incident(None, Loss.NONE, failure.args[0].str())])
 
     def positions(self) -> dict[Partition, int]:
-        return {
-            Partition(found.topic, found.partition): found.offset
-            for found in self._consumer.position(self._assigned)
-            if found.offset >= 0
-        }
+        with self._terms.lock:
+            self._follow_cluster()
+            if self._consumer is not None and self.trails and not self._fetched:
+                for found in self._consumer.position([TopicPartition(*p) for p in self.trails]):
+                    self.trails[Partition(found.topic, found.partition)].pass_to(found.offset)
+            return {partition: trail.position for partition, trail in self.trails.items()}
 
     def close(self) -> None:
-        close_in_background(self._consumer)
+        self.trails = {}
+        self._discard_consumer()
 
-    def _consume(self, limit: int, timeout_s: float) -> list[Message]:
-        try:
-            return self._consumer.consume(limit, timeout_s)
-        except KafkaException as error:
-            raise LogError(error.args[0].str()) from None
+    def _fetch(self, limit: int, timeout_s: float) -> None:
+        if self._consumer is None:
+            if self._opening is None or not wait([self._opening], timeout_s).done:
+                return
+            self._consumer, timeout_s = self._opening.result(), 0
+            self._start(self.trails)
+        if self._fetched:
+            return
+        count = min(limit, self._count_limit)
+        # Asking for all at once would wait until all have come.
+        self._fetched = self._consumer.consume(1 if timeout_s else count, timeout_s)
+        if timeout_s and self._fetched and count > 1:
+            self._fetched += self._consumer.consume(count - 1, 0)
+        if self._waits_briefly and self._moves_often:
+            self._notice_silence()
 
-    def _sort(self, messages: list[Message]) -> Batch:
+    def _notice_silence(self) -> None:
+        now_ms = self._cluster.clock.monotonic_ms()
+        if self._fetched or len(self.at_end) == len(self.trails):
+            self._heard_ms = now_ms
+        elif now_ms - self._heard_ms > _SILENCE_MS:
+            self._open(waits_long=True)
+
+    def _hand_out(self, limit: int) -> Batch:
+        if not self._fetched:
+            return Batch([])
+        size = sum(map(len, self._fetched))
+        self._count_limit = max(1, MAX_BATCH_BYTES * len(self._fetched) // (size + 1))
+        if size > MAX_BATCH_BYTES:
+            sizes = list(accumulate(map(len, self._fetched)))
+            limit = min(limit, max(1, bisect_right(sizes, MAX_BATCH_BYTES)))
+        messages, self._fetched = self._fetched[:limit], self._fetched[limit:]
         incidents = []
         if any(map(Message.error, messages)):
-            incidents = _incidents(messages)
+            incidents = self._incidents(messages)
             messages = [message for message in messages if message.error() is None]
-        key: Any = Message.partition if self._one_topic else partition_of
+        key: Any = Message.partition if len(self._cluster.topics) == 1 else _partition_of
         runs = [list(run) for _, run in groupby(messages, key)]
+        for run in runs:
+            self.trails[cast(Partition, _partition_of(run[0]))].extend(run)
         return Batch(cast(Sequence[Sequence[Record]], runs), incidents)
 
+    def _incidents(self, messages: list[Message]) -> list[Incident]:
+        incidents = []
+        for message in messages:
+            error, partition = message.error(), _partition_of(message)
+            # The client asks about its nominal group, to which a reader needs no right.
+            if error is None or error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+                continue
+            if error.fatal() or error.code() == KafkaError._FATAL:
+                raise KafkaException(error)
+            if error.code() == KafkaError._PARTITION_EOF and partition:
+                self.at_end.add(partition)
+                continue
+            loss = _LOSSES.get(error.code(), Loss.NONE)
+            if loss is Loss.OUT_OF_RANGE and "truncation" in error.str():
+                loss = Loss.TRUNCATED
+            description = error.str()
+            if partition and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                description = describe_topic_error(partition.topic, error)
+            incidents.append(Incident(partition, loss, description))
+        return incidents
 
-def _incidents(messages: list[Message]) -> list[Incident]:
-    incidents = []
-    for message in messages:
-        error = message.error()
-        # The client asks about its nominal group, to which a reader needs no right.
-        if error is None or error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
-            continue
-        if error.fatal() or error.code() == KafkaError._FATAL:
-            raise LogError(error.str())
-        harm = _HARM.get(error.code(), Harm.NONE)
-        incidents.append(Incident(partition_of(message), harm, error.str()))
-    return incidents
+    def _follow_cluster(self) -> None:
+        """Drops what an earlier leader sent and was not handed out: no check will cover it."""
+        if self._opening and self._generation != self._cluster.generation:
+            self._open()
+        before, self._known_terms = self._known_terms, self._terms.current
+        if before is not self._known_terms:
+            changed = [p for p in self.trails if p in before and before[p] != self._terms.of(p)]
+            self._stop(changed)
+            self._start(changed)
+
+    def _start(self, partitions: Collection[Partition]) -> None:
+        self._heard_ms = self._cluster.clock.monotonic_ms()
+        if self._consumer is not None and partitions:
+            starts = [TopicPartition(*p, self.trails[p].position) for p in partitions]
+            self._change(self._consumer.incremental_assign, starts)
+
+    def _stop(self, partitions: Collection[Partition]) -> None:
+        self.at_end.difference_update(partitions)
+        if self._consumer is not None and partitions:
+            self._fetched = [m for m in self._fetched if _partition_of(m) not in partitions]
+            stopped = [TopicPartition(*partition) for partition in partitions]
+            self._change(self._consumer.incremental_unassign, stopped)
+
+    def _change(
+        self, call: Callable[[list[TopicPartition]], None], to: list[TopicPartition]
+    ) -> None:
+        try:
+            call(to)
+        except KafkaException:  # The client has failed for good.
+            self._open(after_ms=_REOPEN_AFTER_MS)
+
+    def _open(self, *, after_ms: int = 0, waits_long: bool = False) -> None:
+        """Makes a new client on another thread, as that may have to wait for a token."""
+        self._discard_consumer()
+        cluster = self._cluster
+        self._generation = cluster.generation
+        self._waits_briefly = not waits_long
+        defaults = dict(self._limits)
+        # On the embedded broker new data does not end a fetch's wait.
+        if self._moves_often or cluster.settings().embedded:
+            wait_ms = _LONG_FETCH_WAIT_MS if waits_long else _SHORT_FETCH_WAIT_MS
+            defaults["fetch.wait.max.ms"] = wait_ms
+        required = {
+            "isolation.level": "read_committed" if self._committed else "read_uncommitted",
+            "enable.partition.eof": self._moves_often,
+            "message.max.bytes": 100_000,  # It limits no record here, only how small a fetch is.
+        }
+        opening: Future[Consumer] = Future()
+
+        def create() -> None:
+            cluster.closed.wait(after_ms / 1_000)
+            try:
+                opening.set_result(cluster.settings().consumer(defaults, required))
+            except KafkaException as failure:
+                opening.set_exception(failure)
+
+        self._opening = opening
+        threading.Thread(target=create, name="open", daemon=True).start()
+
+    def _discard_consumer(self) -> None:
+        if self._opening:  # Closing can take seconds when the brokers are gone.
+            threading.Thread(
+                target=_close, args=(self._opening,), name="close", daemon=True
+            ).start()
+        self._opening, self._consumer, self._fetched = None, None, []
+        self.at_end.clear()
+
+
+def _close(opening: Future[Consumer]) -> None:
+    if opening.exception() is None:
+        opening.result().close()
+
+
+def _partition_of(message: Message) -> Partition | None:
+    topic, number = message.topic(), message.partition()
+    return None if topic is None or number is None else Partition(topic, number)

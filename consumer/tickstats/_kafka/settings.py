@@ -1,8 +1,8 @@
-"""The settings of every Kafka client: ours, the user's, and which of them wins."""
+"""The settings of every Kafka client, and the words for what a client reports."""
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,16 +12,27 @@ CLIENT_LOG = logging.getLogger("tickstats.kafka")
 # One set of settings serves producers and consumers, and each would complain of the other's.
 CLIENT_LOG.addFilter(lambda record: not record.getMessage().startswith("CONFWARN"))
 
+NOT_ANSWERING = "Kafka is not answering"
+MISSING_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
+
 _DEFAULTS = {
     "client.id": "tickstats",
     "socket.timeout.ms": 10_000,  # A hung broker is otherwise silent for a minute.
     "reconnect.backoff.max.ms": 1_000,
     "log.connection.close": False,
 }
-PRODUCER_DEFAULTS = {
+_PRODUCER_DEFAULTS = {
     "partitioner": "murmur2_random",  # Agrees with Java producers.
-    "enable.idempotence": True,
     "delivery.timeout.ms": 5_000,
+}
+_CONSUMER_DEFAULTS = {
+    "fetch.queue.backoff.ms": 10,  # Otherwise a full queue stalls a replay for a second at a time.
+    "enable.auto.offset.store": False,
+}
+_CONSUMER_REQUIRED = {
+    "group.id": "tickstats",  # The client wants one even where it joins no group.
+    "enable.auto.commit": False,
+    "auto.offset.reset": "error",  # Otherwise lost records would go unnoticed.
 }
 # Answers would be wrong, or a misspelt topic would be created, if users could change these.
 _FIXED = {
@@ -36,8 +47,85 @@ _FIXED = {
 }
 _SECRET_NAME = re.compile(r"password|passphrase|secret|jaas|key\.pem|oauthbearer\.config")
 
+Config = Mapping[str, object]
 
-class Trouble:
+
+@dataclass(frozen=True)
+class KafkaSettings:
+    brokers: str
+    overrides: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # The embedded broker cannot look offsets up by time, create topics or name their ids.
+    embedded: bool = False
+    # Takes `sasl.oauthbearer.config`, and gives a token and its expiry in epoch seconds.
+    oauth_callback: Callable[[str], tuple[Any, ...]] | None = None
+
+    @property
+    def secrets(self) -> list[str]:
+        return [value for name, value in self.overrides.items() if _SECRET_NAME.search(name)]
+
+    @property
+    def waits_for_replicas(self) -> bool:
+        acks = self.overrides.get("acks", self.overrides.get("request.required.acks", "all"))
+        return acks in ("all", "-1")
+
+    def client_config(self, defaults: Config, required: Config) -> dict[str, Any]:
+        """The user's settings win over `defaults`, and `required` wins over theirs."""
+        config = {
+            **_DEFAULTS,
+            **defaults,
+            **{name: value for name, value in self.overrides.items() if name not in _FIXED},
+            "bootstrap.servers": self.brokers,
+            "allow.auto.create.topics": self.embedded,
+            "logger": CLIENT_LOG,
+            **required,
+        }
+        if self.oauth_callback:
+            config["oauth_cb"] = self.oauth_callback
+        return config
+
+    def producer(self, defaults: Config, required: Config) -> Producer:
+        ours = {**_PRODUCER_DEFAULTS, "enable.idempotence": self.waits_for_replicas, **defaults}
+        return Producer(self.client_config(ours, required))
+
+    def consumer(self, defaults: Config, required: Config) -> Consumer:
+        return Consumer(
+            self.client_config(
+                {**_CONSUMER_DEFAULTS, **defaults}, {**_CONSUMER_REQUIRED, **required}
+            )
+        )
+
+    def check(self, *, writes: bool = True) -> None:
+        """Raises ValueError for a bad setting. Clients with nowhere to connect judge it."""
+        for name in sorted(_FIXED.intersection(self.overrides)):
+            CLIENT_LOG.warning("The Kafka setting %s is ignored: tickstats sets it itself", name)
+        if writes and not self.waits_for_replicas:
+            CLIENT_LOG.warning("Unless acks is all, a tick that Kafka took is lost with its broker")
+        nowhere = {"bootstrap.servers": ""}
+        try:
+            if writes:
+                self.producer({}, nowhere)
+            self.consumer({}, nowhere).close()
+        except KafkaException as error:
+            raise ValueError(error.args[0].str()) from None
+        except TypeError as error:
+            raise ValueError(str(error)) from None
+
+
+class EmbeddedBroker:
+    """librdkafka's in-process broker, on loopback. It runs for as long as this object lives."""
+
+    def __init__(self) -> None:
+        self._host = Producer({"test.mock.num.brokers": 1, "log_level": 0})
+        (broker,) = self._host.list_topics(timeout=10).brokers.values()
+        self.settings = KafkaSettings(
+            f"{broker.host}:{broker.port}",
+            # Nothing is lost within one process, and idempotence delays the first write by 500 ms.
+            {"enable.idempotence": "false"},
+            embedded=True,
+        )
+
+
+class ConnectionErrors:
     """A client's `error_cb`. Only there does it say why it cannot reach the brokers."""
 
     _ACCESS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
@@ -60,44 +148,20 @@ class Trouble:
     def explain(self, failure: KafkaError) -> str:
         cause = self._error or failure
         if cause.code() == KafkaError._AUTHENTICATION:
-            return f"Kafka refused the user name or password: {cause.str()}"
-        return f"Kafka is not answering: {cause.str()}"
+            what = "token" if "token" in cause.str() else "user name or password"
+            return f"Kafka refused the {what}: {cause.str()}"
+        return f"{NOT_ANSWERING}: {cause.str()}"
 
 
-@dataclass(frozen=True)
-class KafkaSettings:
-    brokers: str
-    overrides: Mapping[str, str] = field(default_factory=dict, repr=False)
-    # The embedded broker cannot look offsets up by time, create topics or name their ids.
-    embedded: bool = False
-
-    @property
-    def secrets(self) -> list[str]:
-        return [value for name, value in self.overrides.items() if _SECRET_NAME.search(name)]
-
-    def client_config(
-        self, defaults: Mapping[str, object], required: Mapping[str, object]
-    ) -> dict[str, Any]:
-        """The user's settings win over `defaults`, and `required` wins over theirs."""
-        return {
-            **_DEFAULTS,
-            **defaults,
-            **{name: value for name, value in self.overrides.items() if name not in _FIXED},
-            "bootstrap.servers": self.brokers,
-            "allow.auto.create.topics": self.embedded,
-            "logger": CLIENT_LOG,
-            **required,
-        }
-
-    def check(self) -> None:
-        """Raises ValueError for a bad setting. Clients with nowhere to connect judge it."""
-        for name in sorted(_FIXED.intersection(self.overrides)):
-            CLIENT_LOG.warning("The Kafka setting %s is ignored: tickstats sets it itself", name)
-        nowhere = {"bootstrap.servers": ""}
-        try:
-            Producer(self.client_config(PRODUCER_DEFAULTS, nowhere))
-            Consumer(self.client_config({}, {**nowhere, "group.id": "tickstats"})).close()
-        except KafkaException as error:
-            raise ValueError(error.args[0].str()) from None
-        except TypeError as error:
-            raise ValueError(str(error)) from None
+def describe_topic_error(topic: str, error: KafkaError) -> str:
+    if error.code() in MISSING_TOPIC:
+        return (
+            f"topic {topic!r} does not exist: check its spelling, or let "
+            "`tickstats serve --create-topic` create it"
+        )
+    if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+        return f"this Kafka user has no rights to topic {topic!r}, or its name is misspelt"
+    # This is how a producer is refused its id, for which it needs the right to write.
+    if error.code() == KafkaError.CLUSTER_AUTHORIZATION_FAILED and error.fatal():
+        return f"this Kafka user has no right to write to topic {topic!r}"
+    return f"topic {topic!r}: {error.str()}"

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterator
 
+from tickstats._clock import Instant
 from tickstats._service.follower import Follower
-from tickstats._service.progress import Instant, Progress
+from tickstats._service.progress import Progress
 from tickstats._service.standing import PartitionReport, Standing
 from tickstats._units import format_duration
 
@@ -70,6 +71,8 @@ def _applied(progress: Progress) -> Instant:
 def _cause(follower: Follower, progress: Progress | None) -> str:
     if follower.log_problem:
         return follower.log_problem
+    if progress is not None and progress.problem:
+        return f"{follower.settings.partition_of(progress.source)} {progress.problem}"
     if progress is None or not (progress.is_behind or progress.position is None):
         return "no newer end offsets have come from Kafka"
     partition = follower.settings.partition_of(progress.source)

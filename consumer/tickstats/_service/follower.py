@@ -10,11 +10,11 @@ from itertools import compress
 
 import numpy as np
 
-from tickstats._clock import Clock
+from tickstats._clock import Clock, Instant
 from tickstats._decode.protocol import Record
 from tickstats._service.intake import Intake
-from tickstats._service.log import Batch, Harm, Incident, Partition, Survey, TopicSurvey
-from tickstats._service.progress import Instant, Progress
+from tickstats._service.log import Batch, Incident, Layout, Loss, Partition, Survey
+from tickstats._service.progress import Progress
 from tickstats._service.replay import Start
 from tickstats._service.settings import Settings
 from tickstats._window.span import Present
@@ -25,9 +25,9 @@ logger = logging.getLogger("tickstats")
 class Follower:
     def __init__(self, settings: Settings, clock: Clock) -> None:
         self.settings = settings
-        self.topics: dict[str, TopicSurvey] = {}
+        self.topics: dict[str, Layout] = {}
         self.partitions: dict[Partition, Progress] = {}
-        # Changes when the reader must be replaced by one that starts at `offsets()`.
+        # Changes when the reader must move to `offsets()`.
         self.generation = 0
         self.log_problem = "no answer from Kafka yet"
         self._clock = clock
@@ -50,8 +50,7 @@ class Follower:
         self._owned = frozenset(partitions)
         self._reconcile()
 
-    def observe(self, survey: Survey, taken: Instant) -> None:
-        """`taken` is when the survey began."""
+    def observe(self, survey: Survey) -> None:
         for topic in survey.missing & self.topics.keys():
             logger.warning("Topic %r was deleted: its ticks no longer count", topic)
             del self.topics[topic]
@@ -60,20 +59,24 @@ class Follower:
                 self._compare(topic, self.topics[topic], found)
             self.topics[topic] = found
         self._reconcile()
+        for partition in survey.truncated & self.partitions.keys():
+            logger.warning("Kafka has truncated %s: replaying it", partition)
+            self._start_over(partition, self.now())
         for partition, progress in self.partitions.items():
-            if partition.topic in survey.topics:
-                progress.sample(survey.topics[partition.topic].ends[partition.number], taken)
+            progress.problem = survey.problems.get(partition, "")
+            if partition in survey.ends:
+                progress.sample(*survey.ends[partition])
         self.log_problem = survey.problem
         if not survey.problem:
-            self.surveyed = taken
+            self.surveyed = survey.taken
 
     def unplaced(self) -> dict[Partition, Progress]:
         return {p: progress for p, progress in self.partitions.items() if progress.position is None}
 
     def place(self, asked: Mapping[Partition, Progress], starts: Mapping[Partition, Start]) -> None:
         """`asked` is what `unplaced` gave before the search; some of it may have been replaced."""
-        for partition, progress in asked.items():
-            start = starts[partition]
+        for partition, start in starts.items():
+            progress = asked[partition]
             progress.missing_until_ms = start.missing_until_ms
             if progress.lost_at is not None and progress.lost_at < start.first_offset:
                 self._note_gap(progress)
@@ -133,11 +136,13 @@ class Follower:
         for partition, progress in list(self.partitions.items()):
             if incident.partition not in (None, partition):
                 continue
-            if incident.harm is not Harm.NONE:
+            if incident.loss is not Loss.NONE:
                 logger.warning("Records of %s are lost: %s", partition, incident.description)
-            if incident.harm is Harm.OUT_OF_RANGE:
+            if incident.loss is Loss.OUT_OF_RANGE:
                 self._start_over(partition, now).lost_at = progress.position
-            elif incident.harm is Harm.SKIPPED:
+            elif incident.loss is Loss.TRUNCATED:
+                self._start_over(partition, now)
+            elif incident.loss is Loss.SKIPPED:
                 self._note_gap(progress)
             else:
                 progress.trouble = incident.description
@@ -145,16 +150,16 @@ class Follower:
     def _note_gap(self, progress: Progress) -> None:
         progress.missing_until_ms = self._present.now_ms + self.settings.span.max_skew_ms
 
-    def _compare(self, topic: str, before: TopicSurvey, found: TopicSurvey) -> None:
-        is_new = found.identity != before.identity or len(found.ends) < len(before.ends)
+    def _compare(self, topic: str, before: Layout, found: Layout) -> None:
+        is_new = found.identity != before.identity or found.partition_count < before.partition_count
         if is_new:
             logger.warning("Topic %r was created anew: its old ticks no longer count", topic)
-        for number, end in enumerate(before.ends):
+        for number in range(before.partition_count):
             partition = Partition(topic, number)
-            if partition in self.partitions and (is_new or found.ends[number] < end):
+            if partition in self.partitions and is_new:
                 self._start_over(partition, self.now())
         if not is_new and self._owned is None:
-            for number in range(len(before.ends), len(found.ends)):
+            for number in range(before.partition_count, found.partition_count):
                 # It did not exist at the last survey, so it is up to date as of then.
                 added = Partition(topic, number)
                 source = self.settings.source_of(added)
@@ -164,7 +169,7 @@ class Follower:
         wanted = {
             Partition(topic, number)
             for topic, found in self.topics.items()
-            for number in range(len(found.ends))
+            for number in range(found.partition_count)
         }
         if self._owned is not None:
             wanted &= self._owned

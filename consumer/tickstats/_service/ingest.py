@@ -1,18 +1,17 @@
 """The tasks that feed a follower from the log. Blocking calls go to threads; folding does not."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable, Collection, Mapping
 
 from tickstats._service.follower import Follower
-from tickstats._service.log import Batch, Log, LogError, Partition, Reader, Survey
+from tickstats._service.log import Batch, Log, LogError, Partition, Survey
 from tickstats._service.memory import MemoryReturner
 from tickstats._service.replay import Start, find_starts
 from tickstats._service.turns import Turns
 from tickstats._service.worker import Worker
 
-_SURVEY_EVERY_S = 0.2
+_SURVEY_EVERY_S = 0.02
 _IDLE_WAIT_S = 0.1
 _CHORES_EVERY_S = 0.05
 _RETRY_AFTER_S = 0.5
@@ -20,8 +19,6 @@ _RETRY_AFTER_S = 0.5
 _BATCH_TARGET_S, _BATCH_CEILING_S = 0.001, 0.0025
 _MIN_BATCH, _MAX_BATCH = 2, 1_000
 _STUCK_AFTER_S = 30.0
-
-logger = logging.getLogger("tickstats")
 
 
 def next_batch_limit(limit: int, records: int, took_s: float) -> int:
@@ -39,7 +36,7 @@ class Ingest:
         self.turns = Turns()
         self.survey_listeners: list[Callable[[Survey], None]] = []
         self._log = log
-        self._reader: Reader | None = None
+        self._reader = log.reader()
         self._generation = follower.generation
         self._batch_limit = _MIN_BATCH
         self._surveyed = asyncio.Event()
@@ -77,16 +74,13 @@ class Ingest:
         return True
 
     async def _survey(self) -> None:
-        worker = Worker("survey")
-        pause_s = min(_SURVEY_EVERY_S, self.follower.settings.max_lag_ms / 5_000)
         while True:
-            taken = self.follower.now()
-            survey = await worker.run(self._log.survey)
-            self.follower.observe(survey, taken)
-            for listener in self.survey_listeners:
-                listener(survey)
-            self._surveyed.set()
-            await asyncio.sleep(pause_s)
+            if survey := self._log.survey():
+                self.follower.observe(survey)
+                for listener in self.survey_listeners:
+                    listener(survey)
+                self._surveyed.set()
+            await asyncio.sleep(_SURVEY_EVERY_S)
 
     async def _place(self) -> None:
         worker = Worker("lookup")
@@ -114,15 +108,10 @@ class Ingest:
         chores_at = 0.0
         while True:
             self._turned_at = time.monotonic()
-            try:
-                await self._apply(await self._next_batch(worker))
-                if self._turned_at >= chores_at:
-                    chores_at = self._turned_at + _CHORES_EVERY_S
-                    await self._do_chores()
-            except LogError as error:
-                logger.warning("Replacing the Kafka reader: %s", error)
-                self.follower.generation += 1
-                await asyncio.sleep(_RETRY_AFTER_S)
+            await self._apply(await self._next_batch(worker))
+            if self._turned_at >= chores_at:
+                chores_at = self._turned_at + _CHORES_EVERY_S
+                await self._do_chores()
             for future, offsets in self._awaited.items():
                 if not future.done() and self.has_applied(offsets):
                     future.set_result(None)
@@ -132,21 +121,16 @@ class Ingest:
 
     async def _next_batch(self, worker: Worker) -> Batch:
         if self._generation != self.follower.generation:
-            if self._reader:
-                self._reader.close()
-            self._reader, self._generation = None, self.follower.generation
-            if offsets := self.follower.offsets():
-                self._reader = await worker.run(self._log.reader, offsets)
+            self._generation, offsets = self.follower.generation, self.follower.offsets()
+            self._reader.unassign(self._reader.positions().keys() - offsets.keys())
+            self._reader.assign(offsets)
         is_tidy = self.follower.intake.expire(self.follower.now().wall_ms)
-        batch = self._reader.take(self._batch_limit) if self._reader else Batch([])
+        batch = self._reader.take(self._batch_limit)
         self.turns.has_backlog = bool(batch.runs)
         if batch.runs or batch.incidents or not is_tidy:
             return batch
-        if self._reader:
-            batch = await worker.run(self._reader.wait, self._batch_limit, _IDLE_WAIT_S)
-            self.turns.has_backlog = bool(batch.runs)
-        else:
-            await asyncio.sleep(_IDLE_WAIT_S / 5)
+        batch = await worker.run(self._reader.wait, self._batch_limit, _IDLE_WAIT_S)
+        self.turns.has_backlog = bool(batch.runs)
         return batch
 
     async def _apply(self, batch: Batch) -> None:
@@ -158,7 +142,7 @@ class Ingest:
 
     async def _do_chores(self) -> None:
         follower = self.follower
-        if self._reader and any(progress.is_behind for progress in follower.partitions.values()):
+        if any(progress.is_behind for progress in follower.partitions.values()):
             follower.reach(self._reader.positions(), self._generation)
         async with self.turns.folding:
             follower.offer_held()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
+from tickstats._clock import Instant
 from tickstats._decode.protocol import Record
 
 RESET_KEY = b"tickstats-reset"
@@ -24,17 +25,33 @@ class Partition(NamedTuple):
         return f"partition {self.number} of topic {self.topic!r}"
 
 
-class TopicSurvey(NamedTuple):
+class Layout(NamedTuple):
     identity: str  # changes when the topic is deleted and created again
-    ends: list[int]  # the offset of each partition's next record
+    partition_count: int
     compacted: bool = False
+    retention_ms: int | None = None  # None: unknown or unlimited
+
+
+class End(NamedTuple):
+    """Every record that was acknowledged before `taken` lies before `offset`."""
+
+    offset: int
+    taken: Instant
 
 
 @dataclass(slots=True)
 class Survey:
-    topics: dict[str, TopicSurvey] = field(default_factory=dict)
+    taken: Instant  # when the layouts were asked for
+    topics: dict[str, Layout] = field(default_factory=dict)
     missing: set[str] = field(default_factory=set)  # known not to exist, rather than unreachable
     problem: str = ""  # why some topic is not among `topics`
+    # Of some partitions or all, and always of the topics' identities in `topics`.
+    ends: dict[Partition, End] = field(default_factory=dict)
+    # Why a partition has no fresh end, in words that follow its name: "has no leader".
+    problems: dict[Partition, str] = field(default_factory=dict)
+    # The log has lost records that the live reader has passed. Forget these partitions and replay
+    # them before taking any of `ends`. No end is given between a truncation and this notice.
+    truncated: set[Partition] = field(default_factory=set)
 
 
 class Bounds(NamedTuple):
@@ -43,15 +60,16 @@ class Bounds(NamedTuple):
     end: int
 
 
-class Harm(Enum):
+class Loss(Enum):
     NONE = auto()  # reading goes on, or resumes by itself
     SKIPPED = auto()  # some records could not be read, and reading went on after them
     OUT_OF_RANGE = auto()  # the next offset no longer exists, and reading has stopped
+    TRUNCATED = auto()  # records that were handed out no longer exist, and reading has stopped
 
 
 class Incident(NamedTuple):
     partition: Partition | None
-    harm: Harm
+    loss: Loss
     description: str
 
 
@@ -64,10 +82,19 @@ class Batch(NamedTuple):
 
 
 class Reader(Protocol):
-    """Reads committed records. For one thread at a time."""
+    """Reads committed records, and recovers from faults by itself. For one thread at a time.
+
+    Only `wait` blocks.
+    """
+
+    def assign(self, offsets: Mapping[Partition, int]) -> None:
+        """Adds or moves these partitions. Nothing fetched before a move is handed out after it."""
+        ...
+
+    def unassign(self, partitions: Collection[Partition]) -> None: ...
 
     def take(self, limit: int) -> Batch:
-        """Never blocks."""
+        """At most `limit` records, and fewer if they are large."""
         ...
 
     def wait(self, limit: int, timeout_s: float) -> Batch: ...
@@ -76,12 +103,12 @@ class Reader(Protocol):
         """How far it has handed out records, or passed what are none: aborted ones and markers."""
         ...
 
-    def close(self) -> None:
-        """Never blocks."""
-        ...
+    def close(self) -> None: ...
 
 
 class Lookup(Protocol):
+    """Both calls block. They leave out a partition that fails, and raise LogError if all do."""
+
     def bounds(
         self, partitions: Collection[Partition], time_ms: int
     ) -> dict[Partition, Bounds]: ...
@@ -92,10 +119,14 @@ class Lookup(Protocol):
 
 
 class Log(Protocol):
-    """Every call may block, and each method has a thread of its own."""
+    """No call blocks."""
 
-    def survey(self) -> Survey: ...
+    def survey(self) -> Survey | None:
+        """What has been learnt since the last call, if anything."""
+        ...
 
     def lookup(self) -> AbstractContextManager[Lookup]: ...
 
-    def reader(self, offsets: Mapping[Partition, int]) -> Reader: ...
+    def reader(self, background: bool = False) -> Reader:
+        """Starts with no partitions. There is one live reader; `background` ones read the past."""
+        ...

@@ -2,22 +2,13 @@
 
 from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from tickstats._clock import Instant
 from tickstats._decode.protocol import Record
 
 # While a partition is stuck its samples are thinned out, which can only overstate its lag.
 _MAX_SAMPLES = 512
 _STALLED_SAMPLES = 3
-
-
-class Instant(NamedTuple):
-    monotonic_ms: int
-    wall_ms: int
-
-    def age_ms(self, now: "Instant") -> int:
-        # The monotonic clock stands still while a machine sleeps; the wall clock can be set back.
-        return max(now.monotonic_ms - self.monotonic_ms, now.wall_ms - self.wall_ms, 0)
 
 
 class Progress:
@@ -32,6 +23,7 @@ class Progress:
         self.held: Sequence[Record] = ()  # records that the decoder cannot take yet
         self.passed_over = False  # later records were read while some were held
         self.trouble = ""
+        self.problem = ""  # why the log has no fresh end for it
         self._samples: deque[tuple[int, Instant]] = deque()
         self._samples_without_progress = 0
 

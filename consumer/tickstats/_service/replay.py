@@ -82,7 +82,10 @@ def find_starts(
     bounds = lookup.bounds(partitions, max(0, oldest_ms - SLACK_MS - settings.span.max_skew_ms))
     searches = {p: _Search(b, b.at_time, done=b.at_time <= b.first) for p, b in bounds.items()}
     while probes := {p: search.next_probe() for p, search in searches.items() if not search.done}:
-        for partition, records in lookup.read(probes).items():
+        found = lookup.read(probes)
+        for partition in probes.keys() - found.keys():
+            del searches[partition]  # It failed, and is sought again later.
+        for partition, records in found.items():
             # Ticks go on arriving while we search, so the newest that may count is further ahead.
             times = _times_of(records, decoder)
             searches[partition].learn(probes[partition], times, oldest_ms, newest_ms + SLACK_MS)
@@ -93,6 +96,9 @@ def find_starts(
         if search.start == search.bounds.first > 0
     }
     survivors = lookup.read({partition: probe for partition, probe in at_cut.items() if probe})
+    for partition, probe in at_cut.items():
+        if probe and partition not in survivors:
+            del searches[partition]
     missing_until_ms = {
         partition: _cut_time_ms(survivors.get(partition, []), decoder, newest_ms)
         for partition in at_cut

@@ -74,7 +74,7 @@ class Member:
             standing,
             served=[progress.source for progress in partitions if not progress.replaying],
             replaying=[progress.source for progress in partitions if progress.replaying],
-            topics={name: (t.identity, len(t.ends)) for name, t in self._follower.topics.items()},
+            topics={n: (t.identity, t.partition_count) for n, t in self._follower.topics.items()},
         )
 
     def _check_instant(self, as_of_ms: int) -> None:
