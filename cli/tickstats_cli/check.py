@@ -1,19 +1,23 @@
 """`tickstats check`: how would the service read these messages?"""
 
+import re
+import shlex
+import sys
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from statistics import median
-from typing import BinaryIO
 
 import click
 
 from tickstats._check import samples
-from tickstats._check.trial import Finding, Outcome, best_preset, try_format
+from tickstats._check.trial import Finding, Outcome, advise, try_format, warnings
 from tickstats._decode.format import Format
 from tickstats._decode.mapping import RECORD_KEY, RECORD_TIME
 from tickstats._decode.protocol import Reason
 from tickstats._errors import TickstatsError
+from tickstats._files.source import Source, looks_like_json
 from tickstats._kafka.settings import KafkaSettings
 from tickstats._units import format_duration
 from tickstats_cli.kafka_options import kafka_options, topic_name
@@ -26,7 +30,9 @@ _NOTABLE_LEAD_MS = 2_000
 
 
 @click.command()
-@click.argument("file", type=click.File("rb"), required=False)
+@click.argument(
+    "file", type=click.Path(exists=True, dir_okay=False, allow_dash=True), required=False
+)
 @kafka_options
 @click.option(
     "--topic",
@@ -47,7 +53,7 @@ _NOTABLE_LEAD_MS = 2_000
 )
 @click.option("--all", "show_all", is_flag=True, help="List every outcome, not ten of each kind.")
 def check(
-    file: BinaryIO | None,
+    file: str | None,
     kafka: KafkaSettings | None,
     topic: tuple[str, ...],
     format: Format,
@@ -62,24 +68,54 @@ def check(
     if file is not None and kafka is None:
         # A file has no record keys. A stand-in lets the rest of such a mapping be tried.
         key = b"(key)" if RECORD_KEY in format.flags.fields.values() else None
-        sampled = samples.from_file(file, messages, key)
+        sampled = samples.from_file(_opening(file), messages, key)
+        command = f"tickstats check {shlex.quote(file)}"
     elif kafka is not None and file is None:
         sampled = samples.from_topics(kafka, topic, messages)
+        command = f"tickstats serve --brokers {kafka.brokers} --topic {' --topic '.join(topic)}"
     else:
         raise click.UsageError("Give either a FILE of messages or --brokers HOST:PORT.")
     if not sampled:
         raise TickstatsError(f"there are no messages in {'the file' if file else ', '.join(topic)}")
 
     findings = try_format(format, sampled)
+    if file is not None and _has_columns(findings):
+        raise _not_messages(file)
     for line in _listing(findings, show_all):
         click.echo(line)
     click.echo(f"\n{_summary(findings, len(sampled))}")
     if file is not None and len(sampled) == messages:
         click.echo("That is as many as --messages allows; the file may hold more.")
-    if not any(finding.tick for finding in findings):
-        raise TickstatsError(f"no message gave a tick. {_advice(format, sampled, findings)}")
+    for warning in warnings(format, sampled, findings):
+        click.echo(_printable(f"Warning: {warning}."))
+    if not any(finding.tick or finding.amendment for finding in findings):
+        raise TickstatsError(
+            f"no message gave a tick. {_advice(format, sampled, findings, command)}"
+        )
     if kafka is not None and (note := _note_on_times(findings)):
         click.echo(note)
+
+
+def _opening(file: str) -> bytes:
+    if file == "-":
+        return sys.stdin.buffer.read(samples.MAX_FILE_BYTES)
+    with closing(Source(file)) as source:
+        if source.columnar:
+            raise _not_messages(file)
+        return source.opening(samples.MAX_FILE_BYTES)
+
+
+def _has_columns(findings: list[Finding]) -> bool:
+    texts = [finding.sample.record.value() or b"" for finding in findings]
+    has_cells = any(re.search(rb"[,;|\s]", text) for text in texts)
+    return has_cells and not any(map(looks_like_json, texts)) and not any(f.tick for f in findings)
+
+
+def _not_messages(file: str) -> TickstatsError:
+    return TickstatsError(
+        f"check reads JSON messages, and this file has columns. `tickstats summarize"
+        f" {shlex.quote(file)}` reads it, and `tickstats publish` replays it into a topic"
+    )
 
 
 def _listing(findings: list[Finding], show_all: bool) -> Iterator[str]:
@@ -99,10 +135,15 @@ def _listing(findings: list[Finding], show_all: bool) -> Iterator[str]:
 
 def _describe(finding: Finding) -> str:
     if tick := finding.tick:
-        when = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=tick.timestamp)
         size = "no size" if tick.size is None else f"size {tick.size!r}"
-        parts = [when.isoformat(timespec="milliseconds"), tick.instrument, repr(tick.amount), size]
-        return "  ".join([*parts, finding.detail]).rstrip()
+        parts = [_when(tick.timestamp), tick.instrument, repr(tick.amount), size, tick.side]
+        return "  ".join(filter(None, [*parts, finding.detail]))
+    if change := finding.amendment:
+        trade = f"trade {change.trade_id}" if change.trade_id else f"the tick at {change.price!r}"
+        parts = [_when(change.timestamp_ms), change.instrument, trade]
+        parts += [f"becomes {change.new_price!r}"] * (change.new_price is not None)
+        parts += [f"size {change.new_size!r}"] * (change.new_size is not None)
+        return "  ".join(filter(None, parts))
     value = finding.sample.record.value()
     excerpt = "(null)" if value is None else value[:_EXCERPT_BYTES].decode(errors="replace")
     excerpt = " ".join(excerpt.split()) + "..." * (len(value or b"") > _EXCERPT_BYTES)
@@ -111,6 +152,11 @@ def _describe(finding: Finding) -> str:
         if finding.reason
         else finding.detail or excerpt
     )
+
+
+def _when(timestamp_ms: int) -> str:
+    when = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=timestamp_ms)
+    return when.isoformat(timespec="milliseconds")
 
 
 def _printable(text: str) -> str:
@@ -123,8 +169,8 @@ def _summary(findings: list[Finding], message_count: int) -> str:
     instruments = {finding.tick.instrument for finding in findings if finding.tick}
     reasons = Counter(finding.reason for finding in findings if finding.reason)
     parts = [f"{_some(counts[Outcome.TICK], 'tick')} of {_some(len(instruments), 'instrument')}"]
-    if counts[Outcome.DUPLICATE]:
-        parts.append(_some(counts[Outcome.DUPLICATE], "duplicate"))
+    others = (Outcome.CANCEL, Outcome.CORRECTION, Outcome.DUPLICATE)
+    parts += [_some(counts[each], each.name.lower()) for each in others if counts[each]]
     parts += [f"{counts[Outcome.SKIPPED]:,} skipped", f"{counts[Outcome.REFUSED]:,} refused"]
     by_reason = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
     summary = f"{_some(message_count, 'message')}: {', '.join(parts)}"
@@ -135,15 +181,14 @@ def _some(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _advice(format: Format, sampled: list[samples.Sample], findings: list[Finding]) -> str:
+def _advice(
+    format: Format, sampled: list[samples.Sample], findings: list[Finding], command: str
+) -> str:
     if any(finding.reason is Reason.REGISTRY_FRAMING for finding in findings):
         if format.registry:
             return "Is that the registry that the producers use?"
         return "They look like Schema Registry messages: add --schema-registry URL."
-    if best := best_preset(format, sampled):
-        alone = " with no other mapping flag" if format.flags != Format().flags else ""
-        return f"Try --format {best[0]}{alone}, which finds {_some(best[1], 'tick')}."
-    return "No --format fits either: say where the fields are with --field NAME=PATH and --each."
+    return advise(format, sampled, command)
 
 
 def _note_on_times(findings: list[Finding]) -> str | None:

@@ -1,10 +1,15 @@
 """The same three ticks, saved in many ways."""
 
+import bz2
 import gzip
 import io
 import json
+import lzma
+import sys
+import zipfile
 from datetime import UTC, datetime
 from decimal import Decimal
+from importlib import import_module
 
 import polars as pl
 import pytest
@@ -22,15 +27,24 @@ def each(template, header=""):
     return header + "".join(template.format(*row) + "\n" for row in ROWS)
 
 
-def as_parquet(**columns):
+def as_parquet(write=pl.DataFrame.write_parquet, **columns):
     buffer = io.BytesIO()
-    pl.DataFrame({"Symbol": [row[0] for row in ROWS], **columns}).write_parquet(buffer)
+    write(pl.DataFrame({"Symbol": [row[0] for row in ROWS], **columns}), buffer)
+    return buffer.getvalue()
+
+
+def as_zip(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
     return buffer.getvalue()
 
 
 INSTANTS = pl.Series([datetime.fromtimestamp(int(row[1]), UTC) for row in ROWS])
 PRICES = [tick[2] for tick in TICKS]
 SEMICOLONS = CLEAN.replace(",", ";")
+OBJECTS = [dict(zip(("id", "ts", "price"), row, strict=True)) for row in ROWS]
 SAVED = {
     "clean": CLEAN,
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")},
@@ -90,7 +104,15 @@ SAVED = {
         "utf-16"
     ),
     "json from a log": each('{{"id": "{}", "@timestamp": {}, "value": {}}}'),
-    "json array": json.dumps([dict(zip(("id", "ts", "price"), row, strict=True)) for row in ROWS]),
+    "json array": json.dumps(OBJECTS),
+    "json array, indented": json.dumps(OBJECTS, indent=2),
+    "json array, an item a line": "[" + ",\n".join(map(json.dumps, OBJECTS)) + "]",
+    "json, indented": "\n".join(json.dumps(each, indent="\t") for each in OBJECTS),
+    "zip": as_zip({"day/": "", "day/a.csv": CLEAN, "__MACOSX/day/._a.csv": "\0"}),
+    "zipped parquet": as_zip({"a": as_parquet(time=INSTANTS, price=PRICES)}),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "feather": as_parquet(pl.DataFrame.write_ipc, time=INSTANTS, price=PRICES),
     "binance": each('{{"data": {{"e": "trade", "s": "{}", "T": {}000, "p": "{}"}}}}\n{{"id": 1}}'),
     "parquet": as_parquet(time=INSTANTS.dt.convert_time_zone("Asia/Kolkata"), price=PRICES),
     "parquet, other types": as_parquet(
@@ -116,6 +138,29 @@ def test_rows_and_their_lines_survive_block_boundaries(write, encoding):
     assert read(path, "line", "instrument", "value") == [
         (2 + 2 * at + at // 2, f"日\n{at}", at + 0.5) for at in range(300)
     ]
+
+
+def test_zstd(write):
+    zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+    path = write(zstd.compress(b"1 2\n") + zstd.compress(b"3 4\n"), "IBM.csv.zst")
+    assert read(path) == [("IBM", 10**9, 2), ("IBM", 3 * 10**9, 4)]
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("is_array", [True, False])
+def test_indented_json_keeps_its_lines(write, is_array):
+    trades = [{"time": 1, "price": at % 2} for at in range(100)]
+    texts = [json.dumps(each, indent=1) for each in ([trades] if is_array else trades)]
+    assert read(write("\n".join(texts)), "line", "value") == [
+        (1 + is_array + 4 * at, at % 2) for at in range(100)
+    ]
+
+
+@pytest.mark.parametrize("each", [None, "results"])
+def test_json_on_one_line_may_be_larger_than_a_kafka_message(write, each):
+    trades = [{"time": at, "price": 1, "note": "x" * 1_000} for at in range(3_000)]
+    path = write(json.dumps({each: trades} if each else trades))
+    assert read(path, "time_ns", flags={"each": each}) == [(at * 10**9,) for at in range(3_000)]
 
 
 def test_parquet_is_read_in_pieces(write, monkeypatch):

@@ -4,6 +4,7 @@ import gzip
 
 import pytest
 
+from tests.files.test_layouts import as_zip
 from tickstats._files import source
 
 GOOD = "id,time,price,qty\n" + "".join(f"A,{time},1.5,7\n" for time in range(40))
@@ -103,6 +104,15 @@ def test_a_reading_that_may_surprise_is_announced(run, content, note):
     [
         (gzip.compress(GOOD.encode())[:-20], [], "cannot be read to its end"),
         (b"PK\x03\x04....", [], "save it as CSV"),
+        pytest.param(as_zip({"a.csv": GOOD, "b.csv": GOOD}), [], "a zip of 2 files", id="zip"),
+        (b"ARROW1 and no more", [], "cannot be read as Feather"),
+        (b"\x7fELF\0\1\2\0\n", [], "is not text"),
+        pytest.param("\n" * 300 + GOOD, [], "found no row", id="blank"),
+        pytest.param("1,2" * 1_400_000, [], "line 1 is longer than 1,048,576", id="line"),
+        pytest.param(
+            "1,2" * 500_000 + "\n", [], "line 1 is longer than 1,048,576", id="whole line"
+        ),
+        pytest.param(("1.5," * 9_999 + "1\n") * 9, [], "10,000 columns; the limit", id="wide"),
         (b"PAR1 and no more", [], "cannot be read as Parquet"),
         ("Dear reader,\nhello\n", [], "found no row with a time and a value"),
         ('[\n  {\n    "a": 1\n  }\n]\n', [], "no column looks like the time"),
@@ -132,6 +142,12 @@ def test_a_file_that_cannot_be_read_says_why_and_prints_nothing(run, content, fl
 def test_a_line_has_a_limit(run, monkeypatch):
     monkeypatch.setattr(source, "MAX_LINE_BYTES", 1_000)
     assert "line 42 is longer than 1,000 bytes" in run("rolling", GOOD + "x" * 2_000).refusal
+
+
+def test_compressed_parquet_has_a_limit(run, monkeypatch):
+    monkeypatch.setattr(source, "MAX_UNPACKED_BYTES", 100_000)
+    bomb = gzip.compress(b"PAR1" + bytes(1_000_000))
+    assert "unpacks to more than 100,000 bytes" in run("summarize", bomb).refusal
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`tickstats check`, on files and on a real topic."""
 
+import gzip
 import json
 
 import pytest
@@ -66,6 +67,36 @@ def test_files_as_people_save_them(text, encoding, last_line):
     assert "2 ticks of 1 instrument, 0 skipped, 0 refused" in output
     assert output.splitlines()[1].startswith(f"line {last_line}  tick")
     assert "日経" in output
+
+
+def test_it_proposes_a_command_line_and_leaves_the_doubtful_flags_to_the_user():
+    message = {"Symbol": "X", "Price": 2, "amount": 5, "side": "BUY", "id": 7, "ts": now_ms()}
+    advice = check("-", given=lines([message])).stderr
+    fields = ("instrument=Symbol", "amount=Price", "timestamp=ts", "size=amount")
+    assert f"  tickstats check - --field {' --field '.join(fields)}\n" in advice
+    assert "add --buy-when side=BUY" in advice
+    assert "add --field trade_id=id --dedupe trade_id" in advice
+
+
+@pytest.mark.parametrize("flag", ["--field=size=qty", "--where=qty!=0"])
+def test_it_warns_of_a_path_that_never_matches(flag):
+    result = check("-", flag, given=lines([tick(sz=3)]))
+    assert result.exit_code == 0
+    assert "names 'qty', which no message has" in result.output
+    assert "sz (3)" in result.output
+    assert "Warning" not in check("-", flag, given=lines([tick(), tick(qty=3)])).output
+
+
+def test_it_warns_when_other_messages_count_as_ticks():
+    given = lines([tick(type="trade"), tick(type="quote")])
+    assert "Keep the trades with --where type=trade" in check("-", given=given).output
+    assert "Warning" not in check("-", "--where=type=trade", given=given).output
+
+
+def test_it_says_which_command_reads_columns(tmp_path):
+    (path := tmp_path / "day.gz").write_bytes(gzip.compress(b"time,price\n1,2\n"))
+    result = check(str(path))
+    assert (result.exit_code, f"`tickstats summarize {path}`" in result.stderr) == (1, True)
 
 
 def test_a_rare_refusal_is_not_buried_under_ticks():

@@ -3,14 +3,16 @@
 import json
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from itertools import chain, islice
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from tickstats._clock import Clock
+from tickstats._decode.messages import MAX_MESSAGE_BYTES
 from tickstats._decode.protocol import LooseRecord, Record
 from tickstats._errors import TickstatsError
+from tickstats._files.source import Block, split_messages
 from tickstats._kafka.log import KafkaLog
 from tickstats._kafka.settings import KafkaSettings
 from tickstats._service.log import LogError
@@ -24,41 +26,23 @@ class Sample(NamedTuple):
     record: Record
 
 
-def from_file(file: BinaryIO, count: int, key: bytes | None) -> list[Sample]:
+def from_file(data: bytes, count: int, key: bytes | None) -> list[Sample]:
     """A message on each line, or spread over lines as `jq` prints them. They arrive just now."""
-    data = file.read(MAX_FILE_BYTES)
     # Bytes that are not UTF-8 are kept, so that the decoder meets them as it would on a topic.
     encoding = json.detect_encoding(data)
     text = data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
-    if len(data) == MAX_FILE_BYTES:
-        text = text.rpartition("\n")[0]
-    now_ms = time.time_ns() // 1_000_000
-    return [
-        Sample(f"line {line}", LooseRecord(message.encode(errors="surrogateescape"), key, now_ms))
-        for line, message in islice(_split_messages(text), count)
-    ]
-
-
-def _split_messages(text: str) -> Iterator[tuple[int, str]]:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    start, line = 0, 1
-    while start < len(text):
-        end = text.find("\n", start)
-        end = len(text) if end < 0 else end
-        if (opening := text[start:end].strip()) in ("{", "[", "[{"):
-            end = _end_of_value(text, text.index(opening, start)) or end
-        if message := text[start:end].strip():
-            yield line, message
-        following = end + text.startswith("\n", end)
-        line += text.count("\n", start, following)
-        start = following
-
-
-def _end_of_value(text: str, start: int) -> int | None:
-    try:
-        return json.JSONDecoder().raw_decode(text, start)[1]
-    except (ValueError, RecursionError):
-        return None
+    if len(data) == MAX_FILE_BYTES and "\n" in text:
+        text = text.rpartition("\n")[0]
+    blocks = iter([Block(1, text.encode(errors="surrogateescape") + b"\n")])
+    now_ms = time.time_ns() // 1_000_000
+    samples = (
+        Sample(f"line {line}", LooseRecord(message.strip(), key, now_ms))
+        for batch in split_messages(blocks, whole_array_bytes=MAX_MESSAGE_BYTES)
+        for line, message in zip(*batch, strict=True)
+        if message.strip()
+    )
+    return list(islice(samples, count))
 
 
 def from_topics(kafka: KafkaSettings, topics: Sequence[str], count: int) -> list[Sample]:

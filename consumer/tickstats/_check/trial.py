@@ -7,17 +7,19 @@ from typing import NamedTuple
 
 from tickstats._check.samples import Sample
 from tickstats._decode.format import Format
-from tickstats._decode.mapping import PRESETS
+from tickstats._decode.mapping import OWN_FORMAT
 from tickstats._decode.protocol import Decoded, Decoder, Reason
 from tickstats._errors import TickstatsError
 from tickstats._service.log import RESET_HEADER
-from tickstats._ticks import Tick
+from tickstats._ticks import Amendment, Tick
 
 REGISTRY_PATIENCE_S = 7
 
 
 class Outcome(StrEnum):
     TICK = "tick"
+    CANCEL = "cancel"
+    CORRECTION = "correct"
     DUPLICATE = "duplicate"
     SKIPPED = "skipped"
     REFUSED = "refused"
@@ -29,6 +31,8 @@ class Finding(NamedTuple):
     tick: Tick | None = None
     reason: Reason | None = None
     detail: str = ""
+    amendment: Amendment | None = None
+    warning: str = ""  # why a valid tick may not be what the feed means
 
 
 def try_format(format: Format, samples: Sequence[Sample]) -> list[Finding]:
@@ -44,14 +48,39 @@ def try_format(format: Format, samples: Sequence[Sample]) -> list[Finding]:
     return findings
 
 
-def best_preset(format: Format, samples: Sequence[Sample]) -> tuple[str, int] | None:
-    """The preset that finds the most ticks with no other mapping flag, and how many."""
-    counts = {}
-    for preset in PRESETS:
-        findings = try_format(Format(preset, registry=format.registry), samples)
-        counts[preset] = sum(finding.outcome is Outcome.TICK for finding in findings)
-    best = max(counts, key=counts.__getitem__)
-    return (best, counts[best]) if counts[best] else None
+def advise(format: Format, samples: Sequence[Sample], command: str) -> str:
+    """For a sample that gave no tick. `command` is what goes before the mapping flags."""
+    from tickstats._files import advice  # loads Polars
+
+    def trial(format: Format) -> int:
+        return sum(finding.outcome is Outcome.TICK for finding in try_format(format, samples))
+
+    texts = [sample.record.value() for sample in samples]
+    proposal = advice.propose(texts, format, trial)
+    if proposal is None:
+        flags = "say where the fields are with --field NAME=PATH and --each"
+        return f"No --format fits either: {flags}{advice.list_paths(texts)}."
+    if proposal.format.preset != OWN_FORMAT:
+        alone = " Leave out the other mapping flags." * (format.flags != Format().flags)
+        return f"{proposal}.{alone}"
+    found = f"These flags find {proposal.ticks:,} tick{'s' * (proposal.ticks != 1)}:"
+    zone = f" --timezone {format.timezone.key}" if format.timezone else ""
+    return f"{found}\n  {command} {proposal.flags}{zone}\n{proposal.remarks}".rstrip()
+
+
+def warnings(format: Format, samples: Sequence[Sample], findings: Sequence[Finding]) -> list[str]:
+    """What may be wrong with the flags, even though messages gave ticks."""
+    from tickstats._files import advice
+
+    texts = [sample.record.value() for sample in samples]
+    found = [f"{each}{advice.list_paths(texts)}" for each in advice.unmatched_paths(texts, format)]
+    found += dict.fromkeys(finding.warning for finding in findings if finding.warning)
+    if format.preset == OWN_FORMAT and any(finding.tick for finding in findings):
+        trades = advice.kept_trades(texts, format.flags)
+        for price in [format.flags.amount] if format.flags.amount else ["amount", "price"]:
+            if mixture := advice.unsettled_mixture(trades, price, format.flags.where):
+                found.append(f"the sample {mixture}. {mixture.remedy}")
+    return found
 
 
 def _decode_patiently(decoder: Decoder, sample: Sample) -> Decoded:
@@ -70,6 +99,8 @@ def _findings(sample: Sample, decoded: Decoded, seen: set[Hashable]) -> Iterator
     for row, instrument in enumerate(ticks.instruments):
         size = float(ticks.sizes[row]) or None
         tick = Tick(instrument, float(ticks.prices[row]), int(ticks.timestamps_ms[row]), size)
+        if ticks.sides is not None and ticks.sides[row]:
+            tick.side = "buy" if ticks.sides[row] > 0 else "sell"
         outcome, detail = Outcome.TICK, ""
         if decoded.identities is not None:
             identity = (sample.record.topic(), sample.record.partition(), decoded.identities[row])
@@ -78,7 +109,10 @@ def _findings(sample: Sample, decoded: Decoded, seen: set[Hashable]) -> Iterator
             elif identity in seen:
                 outcome = Outcome.DUPLICATE
             seen.add(identity)
-        yield Finding(sample, outcome, tick, detail=detail)
+        yield Finding(sample, outcome, tick, detail=detail, warning=decoded.warning)
+    for *_, amendment in decoded.amendments:
+        outcome = Outcome.CANCEL if amendment.new_price is None else Outcome.CORRECTION
+        yield Finding(sample, outcome, amendment=amendment)
     for refusal in decoded.refusals:
         yield Finding(sample, Outcome.REFUSED, reason=refusal.reason, detail=refusal.detail)
     yield from [Finding(sample, Outcome.SKIPPED)] * decoded.skipped

@@ -18,15 +18,14 @@ from tickstats._decode.format import Format
 from tickstats._decode.mapping import OWN_FORMAT, PRESETS, RECORD_TIME, Condition, Mapping
 from tickstats._decode.messages import MessageReader, Unreadable
 from tickstats._decode.paths import Filter, Marker, Origin, Path, Route, Rows, Selection
-from tickstats._decode.protocol import Decoded
 from tickstats._decode.values import show
 from tickstats._errors import TickstatsError
 from tickstats._files.columns import MAX_LISTED_COLUMNS, Kind, Roles, usual_kind, words
 from tickstats._files.options import NO_COLUMN
 from tickstats._files.source import MAX_JSON_BYTES
 
-# Decodes the sample in some format.
-Trial = Callable[[Format], Decoded]
+# How many ticks the service's decoder finds in the sample with some format.
+Trial = Callable[[Format], int]
 # A trade's plain values by their paths, with those of its message under `$.`.
 Leaves = dict[str, Any]
 
@@ -64,6 +63,7 @@ _FEED_NAMES = {
     "trade_id": ("tradeid tid execid uid id i", {Kind.NUMBER, Kind.EPOCH, Kind.TEXT}),
     "side": ("takerside aggressorside side direction s", {Kind.TEXT}),
 }
+_TRADE = Path("", Origin.TRADE)
 _whole_messages = MessageReader([(Marker.DIGITS,)], MAX_JSON_BYTES)
 
 
@@ -101,23 +101,18 @@ def _all_differ(cells: list[str]) -> bool:
     return len(set(cells)) == len(cells) >= 10
 
 
-def refuse_mixed_rows(
-    rows: Sequence[Leaves], price: str, where: Sequence[Condition], advice: Callable[[], str] = str
-) -> None:
-    """Stops if rows that are no trades have a price too, unless a `--where` is about their kind."""
-    mixture = find_mixture([row for row in rows if price in row])
-    if mixture and not any(is_kind_key(condition.path) for condition in where):
-        values = ", ".join(map(show, [*mixture.trades[:3], *mixture.others[:3]]))
-        raise TickstatsError(
-            f"mixes trades with other kinds of message: {show(mixture.path)} is {values}"
-            + (advice() or f". Keep the trades with {_spelt(mixture.where)}")
-        )
-
-
 class Mixture(NamedTuple):
     path: str
     trades: list[str]
     others: list[str]
+
+    def __str__(self) -> str:
+        values = ", ".join(map(show, [*self.trades[:3], *self.others[:3]]))
+        return f"mixes trades with other kinds of message: {show(self.path)} is {values}"
+
+    @property
+    def remedy(self) -> str:
+        return f"Keep the trades with {_spelt(self.where)}"
 
     @property
     def where(self) -> tuple[Condition, ...]:
@@ -128,13 +123,21 @@ class Mixture(NamedTuple):
         return tuple(Condition(self.path, (value,), negated=True) for value in self.others)
 
 
-def is_kind_key(path: str) -> bool:
+def unsettled_mixture(
+    rows: Sequence[Leaves], price: str, where: Sequence[Condition]
+) -> Mixture | None:
+    """Whether rows that are no trades have a price too, with no `--where` about their kind."""
+    mixture = _find_mixture([row for row in rows if price in row])
+    return None if any(_is_kind_key(condition.path) for condition in where) else mixture
+
+
+def _is_kind_key(path: str) -> bool:
     return bool(_KIND_KEYS.intersection(words(path)[-1:]))
 
 
-def find_mixture(rows: Sequence[Leaves]) -> Mixture | None:
+def _find_mixture(rows: Sequence[Leaves]) -> Mixture | None:
     """A key whose values tell the trades among these rows from something else."""
-    for path in filter(is_kind_key, _paths(rows)):
+    for path in filter(_is_kind_key, _paths(rows)):
         shapes: dict[str, set[frozenset[str]]] = defaultdict(set)
         for row in rows:
             if isinstance(value := row.get(path, "null"), str) and value.isprintable():
@@ -163,7 +166,7 @@ def kept_trades(texts: Sequence[bytes | None], mapping: Mapping) -> list[Leaves]
         return finder.find(Rows((), messages, messages, np.arange(len(messages))))
 
     readable = [text for text in texts if type(_whole_messages.read(text)) is not Unreadable]
-    to_trades = finder.route_to(Path("", Origin.TRADE))
+    to_trades = finder.route_to(_TRADE)
     whole = found_by([(*to_trades, Marker.DIGITS)])
     rows = found_by([to_trades, *(finder.route_to(each.path) for each in filters)])
     # Each trade poses as a message of its own, so that its place tells which were kept.
@@ -206,6 +209,18 @@ class Proposal(NamedTuple):
     ticks: int
     remarks: str = ""  # about flags that only the user can judge
 
+    def narrows(self, typed: Format) -> bool:
+        """Whether it picks other messages than the typed flags, without undoing any of them."""
+        ours, theirs = self.format.flags, typed.flags
+        if typed.preset != OWN_FORMAT or not set(theirs.where) <= set(ours.where):
+            return False
+        is_same = (self.format.preset, ours.each, ours.where) == (
+            OWN_FORMAT,
+            theirs.each,
+            theirs.where,
+        )
+        return theirs.each in (None, ours.each) and not is_same
+
     def __str__(self) -> str:
         ticks = f"{self.ticks:,} tick{'s' * (self.ticks != 1)}"
         if self.format.preset != OWN_FORMAT:
@@ -234,11 +249,9 @@ def _spelt(where: Sequence[Condition]) -> str:
 
 
 def best_preset(format: Format, trial: Trial) -> Proposal | None:
-    """The preset that finds the most ticks with no other mapping flag."""
+    """The exchange feed's preset that finds the most ticks with no other mapping flag."""
     formats = [replace(format, preset=preset, flags=Mapping(), dedupe=None) for preset in PRESETS]
-    tried = [
-        Proposal(each, len(trial(each).ticks)) for each in formats if each.preset != OWN_FORMAT
-    ]
+    tried = [Proposal(each, trial(each)) for each in formats if each.preset != OWN_FORMAT]
     return max((each for each in tried if each.ticks), key=lambda each: each.ticks, default=None)
 
 
@@ -259,8 +272,8 @@ def propose(texts: Sequence[bytes | None], format: Format, trial: Trial) -> Prop
             continue
         mapping, remarks, says_trade = found
         tried = replace(format, preset=OWN_FORMAT, flags=mapping, dedupe=None)
-        if not (ticks := len(trial(tried).ticks)) and not format.timezone:
-            ticks = len(trial(replace(tried, timezone=ZoneInfo("UTC"))).ticks)
+        if not (ticks := trial(tried)) and not format.timezone:
+            ticks = trial(replace(tried, timezone=ZoneInfo("UTC")))
             remarks = f"The times have no offset, so add --timezone with their zone. {remarks}"
         if ticks:
             merit = (
@@ -290,19 +303,19 @@ def _complete(
 ) -> tuple[Mapping, str, bool] | None:
     """With `where` and every field; remarks; and whether the feed itself calls these trades."""
     every_row = rows
-    if mixture := find_mixture(rows):
+    if mixture := _find_mixture(rows):
         rows = [row for row in rows if row.get(mixture.path, "null") in mixture.trades]
     fields = _find_fields(rows, {name: at for name, at in typed.items() if at in _paths(rows)})
     if fields.get("amount", "$.").startswith("$."):
         return None
     rows = [row for row in rows if fields["amount"] in row]
-    kinds = {str(row.get(path)) for path in filter(is_kind_key, _paths(rows)) for row in rows}
+    kinds = {str(row.get(path)) for path in filter(_is_kind_key, _paths(rows)) for row in rows}
     said = {word for text in (*kinds, start.each or "") for word in words(text)}
     if said & _BOOK_WORDS and not said & _TRADE_WORDS:
         return None
     if "timestamp" not in fields and _times(rows):
         return None
-    remarks = ""
+    remarks = "" if "timestamp" in fields else "No key holds a time, so this takes the record's. "
     if (side := fields.pop("side", None)) and (
         buys := {row[side] for row in rows if str(row.get(side)).lower() in ("buy", "b")}
     ):
@@ -356,6 +369,26 @@ def _find_fields(rows: Sequence[Leaves], typed: dict[str, str]) -> dict[str, str
     if "timestamp" not in fields and len(times := _times(rows)) == 1:
         fields["timestamp"] = times[0]
     return {role: path for role, path in fields.items() if not path.startswith("@")}
+
+
+def unmatched_paths(texts: Sequence[bytes | None], format: Format) -> list[str]:
+    """A sentence for each path in a flag at which none of the sample's trades has a value."""
+    flags = format.flags
+    named = [(f"--field {name}", at) for name, at in flags.fields.items()]
+    named += [("--where", each.path) for each in flags.where]
+    # MORE
+    paths = {label: Path.parse(label[1]) for label in named if not label[1].startswith("@")}
+    trades = 0
+    for mapping in format.mappings:
+        finder = Selection(replace(mapping, where=()))
+        reader = MessageReader([finder.route_to(path) for path in (_TRADE, *paths.values())])
+        messages = [each for each in map(reader.read, texts) if type(each) is not Unreadable]
+        rows = finder.find(Rows((), messages, messages, np.arange(len(messages))))
+        trades += len(rows)
+        paths = {
+            label: at for label, at in paths.items() if rows.column(at).count(None) == len(rows)
+        }
+    return [f"{flag} names {show(at)}, which no message has" for flag, at in paths if trades]
 
 
 def list_paths(texts: Sequence[bytes | None]) -> str:

@@ -17,7 +17,7 @@ from tickstats._decode.format import Format
 from tickstats._decode.mapping import OWN_FORMAT, RECORD_KEY, RECORD_TIME, Mapping, resolve
 from tickstats._decode.messages import MessageReader, Unreadable
 from tickstats._decode.paths import Marker, Origin, Path, Rows, Selection
-from tickstats._decode.protocol import Decoded, LooseRecord
+from tickstats._decode.protocol import LooseRecord
 from tickstats._decode.values import show
 from tickstats._errors import TickstatsError
 from tickstats._files.advice import (
@@ -28,7 +28,7 @@ from tickstats._files.advice import (
     kept_trades,
     list_paths,
     propose,
-    refuse_mixed_rows,
+    unsettled_mixture,
 )
 from tickstats._files.columns import Roles, is_usual
 from tickstats._files.options import NO_COLUMN, ReadOptions
@@ -66,7 +66,9 @@ def json_table(batches: Iterator[Messages], options: ReadOptions, with_size: boo
         else:
             batches, kept = _from_first_kept(batches, flags)
             if not kept and flags.each and not flags.where:
-                raise TickstatsError(f"no message has {show(flags.each)}{sample.advice()}")
+                raise TickstatsError(
+                    f"no message has {show(flags.each)}{sample.advice(is_stuck=True)}"
+                )
             if not kept:
                 return replace(no_rows(), advice=sample.advice)
             roles = _usual_roles(kept, sample, with_size)
@@ -88,10 +90,10 @@ class _Sample:
         self.texts = [text for text in texts if text.strip()]
         self.format = replace(options.format, timezone=ZoneInfo(options.timezone))
 
-    def trial(self, format: Format) -> Decoded:
+    def trial(self, format: Format) -> int:
         # The key stands in for the instrument, which a file need not name.
         records = [LooseRecord(text, b"file") for text in self.texts]
-        return format.decoder().decode(records, list(self.texts))
+        return len(format.decoder().decode(records, list(self.texts)).ticks)
 
     @cached_property
     def proposal(self) -> Proposal | None:
@@ -99,14 +101,8 @@ class _Sample:
 
     def advice(self, is_stuck: bool = False) -> str:
         """Unless the reader is stuck, only flags that would pick other messages are news."""
-        if not (proposal := self.proposal):
-            return ""
-        ours, theirs = self.format, proposal.format
-        picks = [(each.preset, each.flags.each, each.flags.where) for each in (ours, theirs)]
-        is_news = picks[0] != picks[1] and (
-            theirs.flags.each or theirs.flags.where or theirs.preset != OWN_FORMAT
-        )
-        return f". {proposal}" if is_stuck or is_news else ""
+        proposal = self.proposal
+        return f". {proposal}" if proposal and (is_stuck or proposal.narrows(self.format)) else ""
 
 
 def _from_first_kept(
@@ -168,7 +164,8 @@ def _usual_roles(texts: list[bytes], sample: _Sample, with_size: bool) -> Roles:
         if "the columns are" in str(error):
             raise
         raise TickstatsError(f"{error}. Choose with --field NAME=PATH{list_paths(texts)}") from None
-    refuse_mixed_rows(trades, price, flags.where, sample.advice)
+    if mixture := unsettled_mixture(trades, price, flags.where):
+        raise TickstatsError(f"{mixture}{sample.advice() or f'. {mixture.remedy}'}")
     return roles
 
 

@@ -152,6 +152,9 @@ class Source:
     def close(self) -> None:
         self._held.close()
 
+    def opening(self, size: int) -> bytes:
+        return self._head + self._read(size - len(self._head), wait=True)
+
     def as_plain_file(self) -> str:
         """A path to the unpacked content, for the formats whose index is at their end."""
         is_packed = self._stream is not self._file

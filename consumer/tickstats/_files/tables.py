@@ -9,7 +9,7 @@ import polars as pl
 
 from tickstats._decode.mapping import OWN_FORMAT
 from tickstats._errors import TickstatsError
-from tickstats._files.advice import refuse_mixed_rows
+from tickstats._files.advice import unsettled_mixture
 from tickstats._files.columns import Roles
 from tickstats._files.options import ReadOptions
 from tickstats._files.source import Source
@@ -72,7 +72,8 @@ class Selection:
             filled = [
                 {n: cell for n, cell in zip(header, row, strict=True) if cell} for row in rows
             ]
-            refuse_mixed_rows(filled, header[roles.positions["amount"]], where)
+            if mixture := unsettled_mixture(filled, header[roles.positions["amount"]], where):
+                raise TickstatsError(f"{mixture}. {mixture.remedy}")
         self.positions = roles.positions
         self._conditions = [(roles.find(condition.path), condition) for condition in where]
         self.wanted = sorted({*self.positions.values(), *(at for at, _ in self._conditions)})
