@@ -152,3 +152,13 @@ def test_made_up_names_are_distinct():
 def test_bad_arguments_are_refused_before_the_first_batch(name, value):
     with pytest.raises(ValueError, match=f"{name} must be"):
         Clock().market(**{name: value})
+
+
+def test_trades_have_either_side_and_quotes_have_none():
+    ticks = Clock().ticks()
+
+    assert {(tick.size is not None, tick.side) for tick in ticks} == {
+        (True, "buy"),
+        (True, "sell"),
+        (False, None),
+    }

@@ -48,6 +48,10 @@ def _tick_schema(default_instrument: str | None) -> dict[str, Any]:
         "maximum": MAX_MAGNITUDE,
         "pattern": f"^{DECIMAL_TEXT.pattern}$",
     }
+    priced = [
+        {"required": [field], "properties": {field: {"type": ["number", "string"]}}}
+        for field in ("amount", "price")
+    ]
     name = NAME_SCHEMA
     if default_instrument:
         name = name | {"type": ["string", "null"], "default": default_instrument}
@@ -65,12 +69,25 @@ def _tick_schema(default_instrument: str | None) -> dict[str, Any]:
                 ],
             },
             "size": number | {"minimum": 0, "description": "The traded quantity."},
-            "trade_id": {"description": "A whole number or text, for `--dedupe trade_id`."},
+            "trade_id": {
+                "description": "A whole number or text. It names the trade in a cancel, "
+                "in a correction and for `--dedupe trade_id`."
+            },
+            "side": {
+                "description": "The aggressor's: `buy` or `sell`. Any other value is ignored.",
+                "examples": ["buy", "sell"],
+            },
+            "action": {
+                "description": "`cancel` removes the earlier trade with this `trade_id`, or "
+                "without one, with this timestamp and price. `correct` replaces the price and size "
+                "of the trade with this `trade_id`. Any other value is ignored.",
+                "examples": ["cancel", "correct"],
+            },
         },
         "required": ["timestamp"] if default_instrument else ["instrument", "timestamp"],
-        "oneOf": [
-            {"required": [field], "properties": {field: {"type": ["number", "string"]}}}
-            for field in ("amount", "price")
+        "anyOf": [
+            {"oneOf": priced},
+            {"required": ["action", "trade_id"], "properties": {"action": {"const": "cancel"}}},
         ],
         "examples": [{"instrument": "IBM.N", "amount": 12.3, "timestamp": 1478192204000}],
     }
@@ -115,7 +132,8 @@ async def _add(
     writes = _permitted_writes(backend, request)
     body = await guards.read_body(request)
     try:
-        posted = parse_posted(body, default_instrument, backend.settings.format.dedupe)
+        format = backend.settings.format
+        posted = parse_posted(body, default_instrument, format.dedupe, format.timezone)
         with _log_failures():
             counted = await writes.add(posted)
     except NotAnObject as error:

@@ -1,18 +1,19 @@
 """The flags that say how to read other people's messages."""
 
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any, get_args
+from zoneinfo import ZoneInfo
 
 import click
 
 from tickstats._decode.format import Format
-from tickstats._decode.mapped import MappedDecoder
 from tickstats._decode.mapping import FIELD_NAMES, OWN_FORMAT, PRESETS, Condition, Mapping
 from tickstats._decode.protocol import Identity
-from tickstats._decode.registry.settings import RegistrySettings
+from tickstats._decode.registry.client import RegistrySettings
 from tickstats._decode.times import NS_PER_UNIT
 from tickstats._decode.values import DECIMAL_TEXT, show
 from tickstats_cli.parameters import TEXT_PER_LINE
@@ -47,6 +48,42 @@ def _parse_conditions(
     return tuple(conditions)
 
 
+def _parse_tests(
+    context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
+) -> tuple[Condition, ...]:
+    for text in texts:
+        if not re.fullmatch(r"[^=]*[^=!<>]=(?!=).*", text):
+            raise click.BadParameter(f"{show(text)} is not PATH=VALUE")
+    return _parse_conditions(context, parameter, texts)
+
+
+def _parse_buy(
+    context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
+) -> Condition | None:
+    tests = _parse_tests(context, parameter, texts)
+    if len({test.path for test in tests}) > 1:
+        raise click.BadParameter("when it is repeated, each must have the same PATH")
+    return Condition(tests[0].path, tuple(test.values[0] for test in tests)) if tests else None
+
+
+def _one_preset(_: click.Context, __: click.Parameter, names: tuple[str, ...]) -> str:
+    if len(set(names)) > 1:
+        raise click.BadParameter(
+            f"{' and '.join(dict.fromkeys(names))} cannot both apply to every topic."
+            " Give each topic its own [[feed]] in a --config file."
+        )
+    return names[0]
+
+
+def _parse_zone(_: click.Context, __: click.Parameter, name: str | None) -> ZoneInfo | None:
+    try:
+        return None if name is None else ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise click.BadParameter(
+            f"{show(name)} is not a time zone such as America/New_York"
+        ) from None
+
+
 def _parse_scale(_: click.Context, __: click.Parameter, text: str | None) -> Decimal | None:
     if text is None:
         return None
@@ -59,7 +96,9 @@ _MAPPING_OPTIONS = (
     click.option(
         "--format",
         type=click.Choice(list(PRESETS)),
-        default=OWN_FORMAT,
+        multiple=True,
+        default=[OWN_FORMAT],
+        callback=_one_preset,
         show_default=True,
         help="The feed that the messages come from. The flags below override it.",
     ),
@@ -91,9 +130,36 @@ _MAPPING_OPTIONS = (
         callback=_parse_scale,
         help="Multiplies each price: 0.01 for a feed in cents.",
     ),
+    click.option(
+        "--buy-when",
+        type=TEXT_PER_LINE,
+        multiple=True,
+        metavar="PATH=VALUE",
+        callback=_parse_buy,
+        help="The aggressor bought where this holds, and sold where PATH has another value.",
+    ),
+    click.option(
+        "--signed-size",
+        is_flag=True,
+        help="A negative size is a sell of that magnitude, and a positive one a buy.",
+    ),
+    click.option(
+        "--cancel-when",
+        type=TEXT_PER_LINE,
+        multiple=True,
+        metavar="PATH=VALUE",
+        callback=_parse_tests,
+        help="Such a message cancels the trade that its fields name. Repeatable; any will do.",
+    ),
 )
 
 _TOPIC_OPTIONS = (
+    click.option(
+        "--timezone",
+        metavar="ZONE",
+        callback=_parse_zone,
+        help="The zone of times that have no offset.  [default: they are refused]",
+    ),
     click.option(
         "--schema-registry",
         envvar="TICKSTATS_SCHEMA_REGISTRY",
@@ -132,8 +198,13 @@ def mapping_options(command: Command) -> Command:
             where=given.pop("where"),
             time_unit=given.pop("time_unit"),
             price_scale=given.pop("price_scale"),
+            buy_when=given.pop("buy_when"),
+            signed_size=given.pop("signed_size"),
+            cancel_when=given.pop("cancel_when"),
             **given.pop("field"),
         )
+        if flags.buy_when and flags.signed_size:
+            raise click.UsageError("--buy-when and --signed-size both give the side: choose one")
         return command(*args, format=Format(given.pop("format"), flags), **given)
 
     return _with_options(with_format, _MAPPING_OPTIONS)
@@ -146,7 +217,9 @@ def topic_format_options(command: Command) -> Command:
     def with_topic_format(*args: Any, format: Format, **given: Any) -> Any:
         check_paths(format)
         registry = _registry(given.pop("schema_registry"), given.pop("schema_registry_setting"))
-        format = replace(format, dedupe=given.pop("dedupe"), registry=registry)
+        format = replace(
+            format, dedupe=given.pop("dedupe"), registry=registry, timezone=given.pop("timezone")
+        )
         if format.dedupe == "trade_id" and format.preset != OWN_FORMAT:
             _require_trade_id(format)
         return command(*args, format=format, **given)
@@ -178,6 +251,6 @@ def _require_trade_id(format: Format) -> None:
 def check_paths(format: Format) -> None:
     """For commands that read messages, where a path is dotted rather than a column's name."""
     try:
-        MappedDecoder(format.mappings)
+        format.decoder()
     except ValueError as error:
         raise click.UsageError(str(error)) from None

@@ -8,6 +8,14 @@ from typing import Any, SupportsFloat, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tickstats._decode.values import (
+    SIDE_SIGNS,
+    BadField,
+    is_unicode,
+    read_instrument,
+    read_price,
+    read_size,
+)
 from tickstats._ticks import MAX_INSTRUMENT_CHARS, MAX_MAGNITUDE, Floats, Ints, Sides, Ticks
 
 Number = float | Decimal | str
@@ -18,32 +26,38 @@ _FARTHEST_MS = 2**53
 
 
 def check_instrument(instrument: object) -> str:
-    if not isinstance(instrument, str) or not 0 < len(instrument) <= MAX_INSTRUMENT_CHARS:
+    try:
+        return str(read_instrument(instrument))
+    except BadField:
         raise ValueError(
             f"instrument must be text of 1 to {MAX_INSTRUMENT_CHARS} characters, "
             f"not {instrument!r:.40}"
-        )
-    return str(instrument)
+        ) from None
 
 
 def check_amount(amount: object) -> float:
-    number = _as_float(amount)
-    if not abs(number) <= MAX_MAGNITUDE:
-        raise ValueError(f"amount must be a number from -1e100 to 1e100, not {amount!r:.40}")
-    return number
+    try:
+        return read_price(_plain(amount))
+    except BadField:
+        raise ValueError(
+            f"amount must be a number from -1e100 to 1e100, not {amount!r:.40}"
+        ) from None
 
 
 def check_size(size: object) -> float:
-    number = 0.0 if size is None else _as_float(size)
-    if not 0 <= number <= MAX_MAGNITUDE:
-        raise ValueError(f"size must be a number from 0 to 1e100, not {size!r:.40}")
-    return number
+    try:
+        return 0.0 if size is None else read_size(_plain(size))
+    except BadField:
+        raise ValueError(f"size must be a number from 0 to 1e100, not {size!r:.40}") from None
 
 
 def check_timestamp(timestamp_ms: object) -> int:
-    number = _as_float(timestamp_ms)
-    if not math.isfinite(number):
-        raise ValueError(f"timestamp must be epoch milliseconds, not {timestamp_ms!r:.40}")
+    try:
+        number = read_price(_plain(timestamp_ms))
+    except BadField:
+        raise ValueError(
+            f"timestamp must be epoch milliseconds, not {timestamp_ms!r:.40}"
+        ) from None
     return max(-_FARTHEST_MS, min(math.floor(number), _FARTHEST_MS))
 
 
@@ -51,9 +65,9 @@ def check_side(side: object) -> int:
     """+1 for "buy", -1 for "sell" and 0 for None."""
     if side is None:
         return 0
-    if not isinstance(side, str) or side not in ("buy", "sell"):
+    if not isinstance(side, str) or side not in SIDE_SIGNS:
         raise ValueError(f'side must be "buy", "sell" or None, not {side!r:.40}')
-    return 1 if side == "buy" else -1
+    return SIDE_SIGNS[side]
 
 
 def checked_ticks(
@@ -79,14 +93,16 @@ def checked_ticks(
     return ticks
 
 
-def _as_float(value: object) -> float:
-    """NaN for what is no number."""
-    if isinstance(value, bool | np.bool_) or not isinstance(value, str | SupportsFloat):
-        return math.nan
+def _plain(value: object) -> object:
+    """Callers have kinds of number that no message has, such as NumPy's and fractions."""
+    if type(value) in (float, int):  # the test for SupportsFloat is slow
+        return value
+    if isinstance(value, str | bool | np.bool_) or not isinstance(value, SupportsFloat):
+        return value
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):
-        return math.nan
+        return None
 
 
 def _each(column: Any, check: Callable[[object], T]) -> list[T]:
@@ -106,7 +122,7 @@ def _instruments(column: Any) -> list[str]:
     names: list[Any] = column.tolist() if isinstance(column, np.ndarray) else list(column)
     if set(map(type, names)) == {str}:
         lengths = set(map(len, names))
-        if min(lengths) > 0 and max(lengths) <= MAX_INSTRUMENT_CHARS:
+        if min(lengths) > 0 and max(lengths) <= MAX_INSTRUMENT_CHARS and is_unicode("".join(names)):
             return names
     return _each(names, check_instrument)
 

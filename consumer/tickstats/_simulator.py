@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tickstats._ticks import Floats, Ints, Tick
+from tickstats._ticks import Floats, Ints, Side, Tick
 
 MAX_INSTRUMENTS = 1_000_000
 MAX_BATCH_TICKS = 4_096
@@ -63,6 +63,8 @@ _FAMILIAR = [
 ]
 _EXCHANGES = ("N", "O", "L")
 _PRICE_UNITS = 1e8  # whole units divided by this give the double nearest to the decimal
+_SIDES: dict[float, Side | None] = {1: "buy", -1: "sell", 0: None}
+_Trade = tuple[str, float, float | None, Side | None]
 
 
 def _made_up_names(wanted: int) -> list[str]:
@@ -110,13 +112,13 @@ class _Market:
         self._walked_until_ms = np.zeros(instruments)
         self._random = random
 
-    def trade(self, times_ms: Floats) -> Iterator[tuple[str, float, float | None]]:
-        """The instrument, price and size of one tick at each of these ascending times."""
+    def trade(self, times_ms: Floats) -> Iterator[_Trade]:
+        """The instrument, price, size and side of one tick at each of these ascending times."""
         draws = self._random.uniform(0, self._cumulative_activity[-1], len(times_ms))
         ids = np.searchsorted(self._cumulative_activity, draws).astype(np.int64)
         angles = math.tau * times_ms / self._wave_periods_ms[ids] + self._wave_phases[ids]
         moves = self._volatilities[ids] * (self._walk(ids, times_ms) + np.sin(angles))
-        # Trades bounce between the bid and the ask.
+        # Trades bounce between the bid, where the aggressor sells, and the ask.
         bounces = self._random.choice([-0.5, 0.5], len(ids)) * self._tick_sizes[ids]
         prices = _whole_steps(self._prices[ids] * np.exp(moves) + bounces, self._tick_sizes[ids])
         wanted_sizes = self._typical_sizes[ids] * self._random.lognormal(0, 1, len(ids))
@@ -125,6 +127,7 @@ class _Market:
             [self._names[index] for index in ids.tolist()],
             prices.tolist(),
             [size or None for size in sizes.tolist()],
+            [_SIDES[sign] for sign in np.sign(bounces * sizes).tolist()],
             strict=True,
         )
 
@@ -146,8 +149,8 @@ class _Market:
         return walks[np.argsort(order)]
 
 
-# Milliseconds into the market, milliseconds of delay, then instrument, price and size.
-_Event = tuple[int, int, tuple[str, float, float | None]]
+# Milliseconds into the market, milliseconds of delay, and the trade.
+_Event = tuple[int, int, _Trade]
 
 
 def _events(market: _Market, rate: float, random: np.random.Generator) -> Iterator[_Event]:
@@ -188,7 +191,7 @@ def _paced(
         while held and held[0][0] <= released_ms and len(batch) < MAX_BATCH_TICKS:
             batch.append(heapq.heappop(held)[2])
         while time_ms <= due_ms and len(batch) < MAX_BATCH_TICKS:
-            tick = Tick(trade[0], trade[1], origin_ms + time_ms, trade[2])
+            tick = Tick(trade[0], trade[1], origin_ms + time_ms, trade[2], side=trade[3])
             if delay_ms:
                 heapq.heappush(held, (tick.timestamp + delay_ms, next(serials), tick))
             else:

@@ -71,6 +71,8 @@ def commands():
                 yield f"{flag} may be repeated"
             if facts["default"]:
                 yield f"{flag} is {json.dumps(facts['default'])} by default"
+            if each.multiple and len(facts["default"] or ()) == 1:  # it may not have been before
+                yield f"{flag} is {json.dumps(facts['default'][0])} by default"
             if variable := each.envvar or (prefix and f"{prefix}_{each.name.upper()}"):
                 yield f"{flag} is also {variable}"
 

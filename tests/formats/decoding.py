@@ -61,3 +61,16 @@ def tick(**changes):
 
 def refusals(decoded):
     return [(each.place, each.reason, each.detail) for each in decoded.refusals]
+
+
+def sides(decoded):
+    known = decoded.ticks.sides
+    return [0] * len(decoded.ticks) if known is None else known.tolist()
+
+
+def events(decoded):
+    """Each tick's price and each amendment, in the order of the log."""
+    merged = decoded.ticks.prices.tolist()
+    for _, ticks_before, amendment in reversed(decoded.amendments):
+        merged.insert(ticks_before, amendment)
+    return merged

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.formats.decoding import T_TEXT, T, decode, encode, rows, sources
+from tests.formats.decoding import T_TEXT, T, decode, encode, rows, sides, sources
 from tickstats._decode.mapping import PRESETS
 from tickstats._decode.protocol import LooseRecord
 
@@ -142,3 +142,105 @@ def test_a_delete_and_its_tombstone_are_skipped():
 def test_an_encoded_decimal_names_the_producers_setting(price):
     (refusal,) = decode([{"after": {**ROW, "price": price}}], "--each after").refusals
     assert "decimal.handling.mode=string" in refusal.detail
+
+
+def advanced_trade(*trades):
+    return {"channel": "market_trades", "events": [{"type": "update", "trades": list(trades)}]}
+
+
+@pytest.mark.parametrize(
+    ("flags", "write", "bought", "sold", "unknown"),
+    [
+        ("--format binance", lambda side: {**BINANCE, "m": side}, False, True, None),
+        (
+            "--format coinbase",
+            lambda s: {"type": "match", **COINBASE, "side": s},
+            "sell",
+            "buy",
+            "",
+        ),
+        (
+            "--format coinbase",
+            lambda s: advanced_trade({**COINBASE, "side": s}),
+            "SELL",
+            "BUY",
+            "?",
+        ),
+        (
+            "--format coinbase --where type=ticker --field size=last_size --buy-when side=buy",
+            lambda side: {"type": "ticker", **COINBASE, "side": side},
+            *("buy", "sell", None),
+        ),
+        (
+            "--format kraken",
+            lambda side: {"channel": "trade", "data": [{**KRAKEN, "side": side}]},
+            *("buy", "sell", None),
+        ),
+        ("--format polygon", lambda c: {**POLYGON, "ev": "XT", "pair": "X", "c": c}, [2], [1], [0]),
+        ("--format alpaca", lambda side: {**ALPACA, "tks": side}, "B", "S", "-"),
+    ],
+)
+def test_a_preset_gives_the_aggressors_side(flags, write, bought, sold, unknown):
+    assert sides(decode(list(map(write, [bought, sold, unknown])), flags)) == [1, -1, 0]
+    assert sides(decode(list(map(write, [sold, bought])), flags)) == [-1, 1]
+
+
+def test_a_value_that_is_a_side_only_in_another_kind_of_message_is_none():
+    ticker = {"type": "ticker", **COINBASE, "side": "buy"}
+    assert sides(decode([ticker], "--format coinbase --where type=ticker")) == [0]
+    assert sides(decode([{**POLYGON, "c": [2]}], "--format polygon")) == [0]
+
+
+@pytest.mark.parametrize(
+    ("preset", "trade", "change"),
+    [
+        ("binance", BINANCE, {"p": "0", "q": "0", "X": "NA"}),
+        ("binance", BINANCE, {"p": "0", "q": "0"}),
+        ("binance", {**BINANCE, "X": "MARKET"}, {"X": "INSURANCE_FUND"}),
+        ("binance", BINANCE, {"X": "ADL"}),
+        *(("polygon", POLYGON, {"c": [12, code]}) for code in (15, 16, 38, 201)),
+        *(("alpaca", {**ALPACA, "c": ["@", "I"]}, {"c": ["@", code]}) for code in "MQ9"),
+    ],
+)
+def test_what_is_no_trade_is_skipped(preset, trade, change):
+    decoded = decode([trade, {**trade, **change}, trade], f"--format {preset}")
+    assert (sources(decoded), decoded.skipped, decoded.refusals) == ([0, 2], 1, [])
+
+
+def test_a_condition_narrows_what_a_preset_leaves_out_unless_it_asks_for_that():
+    trades = [{**ALPACA, "c": codes} for codes in (["I"], ["I", "M"], ["@"])]
+    assert sources(decode(trades, "--format alpaca --where c=I")) == [0]
+    assert sources(decode(trades, "--format alpaca --where c=M")) == [1]
+
+
+def test_coinbases_newest_first_lists_are_put_in_order():
+    trades = [{**COINBASE, "trade_id": str(n), "price": n} for n in (101, 100, 99, 9, 8)]
+    decoded = decode(
+        [advanced_trade(*trades[:3]), advanced_trade(*trades[3:])], "--format coinbase"
+    )
+    assert decoded.ticks.prices.tolist() == [99, 100, 101, 8, 9]
+
+
+def test_polygons_fractions_facilities_and_mixed_markets():
+    message = [
+        {**POLYGON, "trfi": 201, "s": 0, "ds": "0.5"},
+        {**POLYGON, "ev": "XT", "pair": "Y"},
+        {**POLYGON, "trfi": 202},
+    ]
+    decoded = decode([message], "--format polygon --dedupe trade_id")
+    assert decoded.identities == [("X", "4:201:7"), ("Y", "4:7"), ("X", "4:202:7")]
+    assert (decoded.ticks.sizes.tolist(), decoded.skipped) == ([0.5, 5, 5], 0)
+    assert rows(decode([message], "--format polygon --field size=s"))[0][3] == 0
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_message_that_was_encoded_twice_is_refused_as_such(preset):
+    decoded = decode([encode(encode(BINANCE).decode())], f"--format {preset}")
+    assert (decoded.skipped, len(decoded.refusals)) == (0, 1)
+    assert "JSON inside a JSON string" in decoded.refusals[0].detail
+
+
+def test_so_is_a_trade_inside_a_message_but_not_other_text():
+    decoded = decode([{"data": encode(BINANCE).decode()}, b'"pong"'], "--format binance")
+    assert (decoded.skipped, len(decoded.refusals)) == (1, 1)
+    assert "JSON inside a JSON string" in decoded.refusals[0].detail

@@ -106,6 +106,10 @@ def test_a_scaled_price_is_the_double_nearest_to_its_decimal():
     cents = range(1, 2_000)
     expected = [float(Decimal(n) / 100) for n in cents]
     assert amounts([[tick(amount=n) for n in cents]], "--price-scale 0.01") == expected
+    texts = [f"{n}.{n % 97:02}" for n in range(-500, 1_500)]
+    for scale in ("100", "0.01", "1e-9", "0.25"):
+        expected = [float(Decimal(text) * Decimal(scale)) for text in texts]
+        assert amounts([[tick(amount=t) for t in texts]], f"--price-scale {scale}") == expected
     (refusal,) = decode([tick(amount=1e100)], "--price-scale 10").refusals
     assert "once scaled" in refusal.detail
 
@@ -134,6 +138,14 @@ def test_the_time_unit_applies_to_the_message_but_not_to_the_record():
         ("--price-scale 0", "such as 0.01"),
         ("--price-scale nan", "such as 0.01"),
         ("--format finnhub --dedupe trade_id", "finnhub sends no trade id"),
+        ("--format binance --format coinbase", "its own [[feed]] in a --config file"),
+        ("--buy-when side!=sell", "is not PATH=VALUE"),
+        ("--buy-when a=1 --buy-when b=1", "the same PATH"),
+        ("--buy-when a=1 --signed-size", "choose one"),
+        ("--cancel-when cancelled", "is not PATH=VALUE"),
+        ("--cancel-when a..b=1", "is not a path"),
+        ("--timezone Mars/Olympus", "such as America/New_York"),
+        ("--timezone America", "such as America/New_York"),
     ],
 )
 def test_wrong_flags_are_explained(flags, words):

@@ -1,16 +1,32 @@
 """Our own format, on the topic and in a request's body."""
 
+import contextlib
+from zoneinfo import ZoneInfo
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.formats.decoding import T_TEXT, T, decode, encode, offer, refusals, rows, sources, tick
+from tests.formats.decoding import (
+    T_TEXT,
+    T,
+    decode,
+    encode,
+    events,
+    offer,
+    refusals,
+    rows,
+    sides,
+    sources,
+    tick,
+)
+from tickstats import SlidingWindow
+from tickstats._decode.format import Format
 from tickstats._decode.messages import MAX_MESSAGE_BYTES
-from tickstats._decode.native import NativeDecoder
 from tickstats._decode.posted import NotAnObject, parse_posted
 from tickstats._decode.protocol import LooseRecord
 from tickstats._decode.values import BadField
-from tickstats._ticks import Tick
+from tickstats._ticks import Amendment, Tick
 
 USUAL = ("IBM.N", 12.3, T, 0.0)
 
@@ -186,7 +202,12 @@ def test_identity_by_trade_id():
 
 
 _ONE_TICK = st.sampled_from(
-    [tick(trade_id=1), tick(amount="2", size=3), tick(timestamp=f"{T_TEXT}456Z"), tick(amount=None)]
+    [
+        *(tick(trade_id=1), tick(amount="2", size=3), tick(timestamp=f"{T_TEXT}456Z")),
+        *(tick(amount=None), tick(amount=None, price=5), tick(trade_id=[1])),
+        *(tick(side="buy"), tick(side="sell", amount="4"), tick(side="BUY")),
+        *(tick(action="cancel"), tick(action="correct", trade_id=1), tick(action="correct")),
+    ]
 )
 _SMALL_BAD = [row[0] for row in BAD_FIELDS + NOT_OBJECTS if len(repr(row[0])) < 1_000]
 _MESSAGE = _ONE_TICK | st.lists(_ONE_TICK, max_size=3) | st.sampled_from([*_SMALL_BAD, None])
@@ -196,7 +217,7 @@ _MESSAGE = _ONE_TICK | st.lists(_ONE_TICK, max_size=3) | st.sampled_from([*_SMAL
 @given(st.lists(_MESSAGE, max_size=40), st.sampled_from([None, "timestamp", "trade_id"]))
 def test_a_run_decodes_as_its_messages_do_alone(messages, identity):
     """Batches fall differently on every replay, so they must make no difference."""
-    decoder = NativeDecoder(identity)
+    decoder = Format(dedupe=identity).decoder(trade_ids=True)
     run = offer(decoder, messages)
     alone = list(enumerate(offer(decoder, [message]) for message in messages))
     assert rows(run) == [row for _, one in alone for row in rows(one)]
@@ -205,3 +226,53 @@ def test_a_run_decodes_as_its_messages_do_alone(messages, identity):
     assert run.skipped == sum(one.skipped for _, one in alone)
     expected = [each for _, one in alone for each in one.identities] if identity else None
     assert run.identities == expected
+    assert run.trade_ids == [each for _, one in alone for each in one.trade_ids]
+    assert sides(run) == [each for _, one in alone for each in sides(one)]
+    assert events(run) == [each for _, one in alone for each in events(one)]
+    amended_at = [place for place, one in alone for _ in one.amendments]
+    assert [place for place, *_ in run.amendments] == amended_at
+    assert rows(run) == rows(offer(Format(dedupe=identity).decoder(), messages))
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["1_000", " 1", "\u0661", "inf", "1e101", True, "1e3", ".5", -1, 0, "", 10**400],
+    ids=briefly,
+)
+@pytest.mark.parametrize("field", ["amount", "size", "instrument"])
+def test_the_library_takes_what_the_service_takes(field, value):
+    sent = tick(size=1) | {field: value}
+    window = SlidingWindow(clock=lambda: T)
+    with contextlib.suppress(ValueError):
+        window.add(sent["instrument"], sent["amount"], T, size=sent["size"])
+    assert window.statistics().count == len(decode([sent]).ticks)
+
+
+def test_a_time_without_an_offset_needs_a_zone():
+    messages = [tick(timestamp="2023-11-14 17:13:20.123"), tick(timestamp=f"{T_TEXT}+00")]
+    assert refusals(decode(messages))[0][0] == 0
+    assert "--timezone" in refusals(decode(messages))[0][2]
+    assert rows(decode(messages, "--timezone America/New_York")) == [USUAL, USUAL]
+    posted = parse_posted(encode(messages[0]), timezone=ZoneInfo("America/New_York"))
+    assert rows(decode([posted.message])) == [USUAL]
+
+
+def test_a_prefix_goes_before_every_name_and_turns_writes_off():
+    format = Format(prefix="N:", dedupe="trade_id")
+    messages = [tick(trade_id=1), tick(action="cancel", trade_id=1), tick(instrument="x" * 255)]
+    decoded = offer(format.decoder(), messages)
+    assert events(decoded) == [12.3, Amendment("N:IBM.N", T, "1", None)]
+    assert (decoded.ticks.instruments, decoded.identities) == (["N:IBM.N"], [("N:IBM.N", "1")])
+    assert "with its prefix: has 257 characters" in decoded.refusals[0].detail
+    assert not format.is_native
+    assert format.fingerprint() != Format(dedupe="trade_id").fingerprint()
+
+
+def test_a_key_that_stands_in_beside_a_symbol_is_pointed_out():
+    trade = {"symbol": "AAA-USD", "amount": 0.5, "price": 100, "timestamp": T}
+    constant, named = (LooseRecord(encode(trade), key) for key in (b"trades", b"AAA-USD"))
+    assert "--field amount=price --field instrument=symbol" in decode([constant]).refusals[0].detail
+    assert "--field instrument=symbol" in decode([constant], "--field amount=price").warning
+    assert not decode([named], "--field amount=price").warning
+    assert not decode([constant], "--field amount=price --field instrument=@key").warning
+    assert not decode([LooseRecord(encode(tick(symbol="I", amount="1")), b"trades")]).warning

@@ -12,6 +12,7 @@ from confluent_kafka.serialization import SerializationContext
 from tests.formats import schemas
 from tests.formats.decoding import T, decode, rows, tick
 from tests.support.registry import real_registry
+from tickstats._decode.protocol import LooseRecord
 
 BY_TOPIC = {"subject.name.strategy.type": "TOPIC"}
 X = ("X", 12.34, T, 0)
@@ -42,7 +43,9 @@ def test_avro_whose_schema_evolves(url, client):
         written(AvroSerializer(client, json.dumps(schema), conf=BY_TOPIC), "avro", values)
         for schema in (first, second, first)
     ]
-    assert rows(decode(messages, f"--schema-registry {url}")) == [X, ("X", 12.34, T, 5), X]
+    for topic in ("avro", "a-topic-without-a-subject"):
+        records = [LooseRecord(message, record_topic=topic) for message in messages]
+        assert rows(decode(records, f"--schema-registry {url}")) == [X, ("X", 12.34, T, 5), X]
 
 
 def test_protobuf_registered_as_a_descriptor(url, client):

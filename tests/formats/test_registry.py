@@ -13,10 +13,16 @@ from tests.support.ports import free_port
 from tests.support.registry import SmallRegistry
 from tests.support.waiting import wait_until
 from tickstats._decode.protocol import LooseRecord
-from tickstats._decode.registry import catalog
-from tickstats._decode.registry.catalog import Catalog, Unusable, Usable
+from tickstats._decode.registry import decoder as catalog
+from tickstats._decode.registry.client import Awaited, SchemaName, Unusable, Usable
 
 X = ("X", 12.34, T, 0)
+
+
+@pytest.fixture
+def no_doubt(monkeypatch):
+    """The registry's first "not found" is believed."""
+    monkeypatch.setattr(catalog, "DOUBT_S", 0)
 
 
 def reading(registry, flags=""):
@@ -93,7 +99,7 @@ def test_the_schema_may_be_named_in_a_header(registry):
     assert rows(decode([record], reading(registry))) == [X]
 
 
-def test_what_can_never_be_read_is_refused_and_holds_nothing_back(registry):
+def test_what_can_never_be_read_is_refused_and_holds_nothing_back(registry, no_doubt):
     frame = registry.add(AVRO_TRADE)
     messages = [
         b"\0\0\0\0\x63" + avro(),
@@ -190,17 +196,110 @@ def test_wrong_settings_are_explained_without_their_values(flags, words):
     assert "hunter2" not in raised.value.message
 
 
-def test_a_missing_schema_is_asked_for_again_only_after_a_while(registry):
-    now_s = 0
-    schemas_seen = Catalog(format_for(reading(registry)).registry, lambda: now_s)
-    wait_until(lambda: isinstance(schemas_seen.look_up(1), Unusable))
+def on_topic(topic, message):
+    return LooseRecord(message, record_topic=topic)
+
+
+def test_a_schema_that_is_denied_for_a_moment_is_only_lag(registry):
+    message = registry.add(AVRO_TRADE) + avro()
+    registry.denials = 2
+    decoded = decode([message], reading(registry))
+    assert (rows(decoded), decoded.refusals) == ([X], [])
+
+
+def test_a_schema_that_turns_up_later_is_noticed_without_another_message(registry, no_doubt):
+    format = format_for(reading(registry))
+    refuser, other = format.decoder(), format.decoder(trade_ids=True)
+    message = b"\0\0\0\0\1" + avro()
+    wait_until(lambda: offer(refuser, [message]).refusals)
+    assert other.recoveries() == 0
     registry.add(AVRO_TRADE)
-    assert (type(schemas_seen.look_up(1)), len(registry.requests)) == (Unusable, 1)
-    now_s += catalog.RETRY_UNUSABLE_S
-    wait_until(lambda: isinstance(schemas_seen.look_up(1), Usable))
+    wait_until(lambda: other.recoveries() == 1, timeout=5)
+    assert rows(offer(other, [message])) == rows(offer(refuser, [message])) == [X]
 
 
-def test_ever_new_schema_ids_are_got_through_in_bounded_memory(registry, monkeypatch):
+class Schemas:
+    """A catalog on a clock of our own."""
+
+    def __init__(self, registry):
+        self.now_s = 0
+        self.catalog = catalog.Catalog(format_for(reading(registry)).registry, lambda: self.now_s)
+
+    def settled(self, *schema_ids):
+        names = list(map(SchemaName, schema_ids))
+        self.catalog.recoveries()
+        list(map(self.catalog.look_up, names))
+        wait_until(lambda: not self.catalog._wanted)
+        return {type(self.catalog.look_up(name)) for name in names}
+
+
+def test_made_up_ids_hold_a_partition_back_only_now_and_then(registry):
+    seen = Schemas(registry)
+    assert seen.settled(1) == {Awaited}
+    seen.now_s += catalog.DOUBT_S
+    assert seen.settled(1, 2) == {Unusable}
+    seen.now_s += catalog.DOUBT_EVERY_S
+    assert (seen.settled(1, 2), seen.settled(3)) == ({Unusable}, {Awaited})
+
+
+def test_missing_schemas_are_asked_for_in_turn_at_a_bounded_rate(registry, no_doubt):
+    seen = Schemas(registry)
+    assert seen.settled(*range(1, 31)) == {Unusable}
+    asked = len(registry.requests)
+    for _ in range(30):
+        registry.add(AVRO_TRADE)
+    for second in (1, 2, 3):
+        seen.now_s = second
+        for _ in range(5):
+            seen.settled()
+        assert len(registry.requests) - asked == seen.catalog.recoveries() == 10 * second
+    assert seen.settled(*range(1, 31)) == {Usable}
+
+
+def test_an_outage_does_not_make_a_missing_schema_hold_a_partition_back(registry, no_doubt):
+    seen = Schemas(registry)
+    seen.settled(1)
+    registry.failure, seen.now_s = 503, 1
+    assert (seen.settled(1), len(registry.requests)) == ({Unusable}, 2)
+
+
+PRICE_FIRST = avro_record("Trade", instrument="string", price="int", size="int", timestamp="long")
+SIZE_FIRST = avro_record("Trade", instrument="string", size="int", price="int", timestamp="long")
+SIZED = {"instrument": "X", "price": 100, "size": 2, "timestamp": T}
+
+
+@pytest.mark.parametrize("denials", [0, 1])
+def test_an_id_is_looked_up_in_its_topics_context(registry, denials):
+    frame = registry.add(PRICE_FIRST, subject="plain-value")
+    assert registry.add(SIZE_FIRST, subject="linked-value", context=":.other:") == frame
+    registry.denials = denials
+    decoder = format_for(reading(registry)).decoder()
+    for topic, schema in [("linked", SIZE_FIRST), ("plain", PRICE_FIRST)]:
+        record = on_topic(topic, frame + avro(schema, SIZED))
+        assert wait_until(lambda r=record: rows(offer(decoder, [r]))) == [("X", 100, T, 2)]
+
+
+def test_references_stay_in_their_schemas_context(registry):
+    batch = avro_record("Batch", trade="Trade")
+    for context, trade in [("", PRICE_FIRST), (":.other:", SIZE_FIRST)]:
+        registry.add(trade, subject="trade", context=context)
+        registry.add(batch, subject="batch", references=[("Trade", "trade")], context=context)
+    feed = avro_record("Feed", batch="Batch")
+    frame = registry.add(
+        feed, subject="t-value", references=[("Batch", "batch")], context=":.other:"
+    )
+    inlined = avro_record("Feed", batch=avro_record("Batch", trade=SIZE_FIRST))
+    record = on_topic("t", frame + avro(inlined, {"batch": {"trade": SIZED}}))
+    assert rows(decode([record], reading(registry, "--each batch.trade"))) == [("X", 100, T, 2)]
+
+
+def test_a_subject_need_not_be_named_after_the_topic(registry):
+    registry.is_strict = True
+    record = on_topic("trades", registry.add(AVRO_TRADE, subject="market.Trade") + avro())
+    assert rows(decode([record], reading(registry))) == [X]
+
+
+def test_ever_new_schema_ids_are_got_through_in_bounded_memory(registry, monkeypatch, no_doubt):
     monkeypatch.setattr(catalog, "MAX_SCHEMAS", 20)
     monkeypatch.setattr(catalog, "MAX_WANTED", 5)
     decoder = format_for(reading(registry)).decoder()

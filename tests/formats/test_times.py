@@ -1,7 +1,8 @@
 from datetime import UTC, datetime, timedelta, timezone
+from zoneinfo import ZoneInfo
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tickstats._decode.times import read_time_ns, read_uniform_times_ns
@@ -32,6 +33,7 @@ GOOD_TEXT = "2023-11-14T22:13:20Z"
         ("2023-11-14 22:13:20.5Z", SECOND_NS + 500_000_000),
         ("2023-11-15T03:43:20+05:30", SECOND_NS),
         ("2023-11-14T18:43:20-0330", SECOND_NS),
+        ("2023-11-14 17:13:20-05", SECOND_NS),
         ("2023-11-14T22:13:20.999999999999Z", SECOND_NS + 999_999_999),
         ("2016-12-31T23:59:60Z", 1_483_228_800 * 10**9),
     ],
@@ -85,3 +87,27 @@ def test_rfc_3339_agrees_with_the_standard_library(local_times, offset_minutes):
     texts = [moment.isoformat() for moment in moments]
     assert [read_time_ns(text) for text in texts] == expected
     assert read_uniform_times_ns(texts, None).tolist() == expected
+
+
+NEW_YORK = ZoneInfo("America/New_York")
+
+
+@settings(derandomize=True, database=None)
+@given(st.lists(st.datetimes(datetime(2024, 3, 8), datetime(2024, 3, 12)), min_size=1, max_size=4))
+def test_local_times_around_a_clock_change_agree_with_the_standard_library(local_times):
+    assume(not any((time.day, time.hour) == (10, 2) for time in local_times))
+    expected = [read_time_ns(time.replace(tzinfo=NEW_YORK)) for time in local_times]
+    texts = list(map(str, local_times))
+    assert [read_time_ns(text, zone=NEW_YORK) for text in texts] == expected
+    assert [read_time_ns(time, zone=NEW_YORK) for time in local_times] == expected
+    column = read_uniform_times_ns(texts, None, NEW_YORK)
+    assert column is None or column.tolist() == expected
+
+
+@pytest.mark.parametrize("text", ["2024-03-10 02:30:00", "2024-11-03 01:30:00"])
+def test_a_local_time_that_never_was_or_was_twice_is_refused(text):
+    with pytest.raises(BadField, match="skipped or repeated"):
+        read_time_ns(text, zone=NEW_YORK)
+    around = ["2024-01-01 00:00:00", text, "2024-12-01 00:00:00"]
+    assert read_uniform_times_ns([text], None, NEW_YORK) is None
+    assert read_uniform_times_ns(around, None, NEW_YORK) is None

@@ -5,12 +5,13 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from tickstats._decode.mapped import MappedDecoder
-from tickstats._decode.mapping import OWN_FORMAT, Mapping, resolve
+from tickstats._decode.mapped import BackgroundDecoder, MappedDecoder
+from tickstats._decode.mapping import OWN_FORMAT, PRESETS, Mapping, resolve
 from tickstats._decode.native import NativeDecoder
 from tickstats._decode.protocol import Decoder, Identity
-from tickstats._decode.registry.decoder import RegistryDecoder
-from tickstats._decode.registry.settings import RegistrySettings
+from tickstats._decode.registry.client import RegistrySettings
+from tickstats._decode.registry.decoder import Catalog, RegistryDecoder
+from tickstats._decode.trades import Reading
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,12 @@ class Format:
     prefix: str = ""  # put before each instrument's name
     timezone: ZoneInfo | None = None  # of times that have no offset
 
+    # Shared by all the decoders of this format.
+    _schemas: Catalog | None = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_schemas", self.registry and Catalog(self.registry))
+
     @property
     def mappings(self) -> tuple[Mapping, ...]:
         return resolve(self.preset, self.flags)
@@ -29,14 +36,19 @@ class Format:
     @property
     def is_native(self) -> bool:
         """Whether a tick that we write would be read back as it was meant."""
-        return self.mappings == (Mapping(),) and self.registry is None
+        return self.mappings == PRESETS[OWN_FORMAT] and self.registry is None and not self.prefix
 
-    def decoder(self, *, trade_ids: bool = False) -> Decoder:
-        """A new one, for one thread's use."""
-        if self.is_native:
-            return NativeDecoder(self.dedupe)
-        mapped = MappedDecoder(self.mappings, self.dedupe)
-        return mapped if self.registry is None else RegistryDecoder(self.registry, mapped)
+    def decoder(self, *, trade_ids: bool = False, on_loop: bool = False) -> Decoder:
+        """A new one, for one thread's use. Raises ValueError for a path that cannot be followed.
+
+        With `on_loop` no message keeps the caller for long: a slow one is held back instead.
+        """
+        reading = Reading(self.dedupe, trade_ids, self.prefix, self.timezone)
+        mapped = MappedDecoder(self.mappings, reading)
+        general: Decoder = RegistryDecoder(self._schemas, mapped) if self._schemas else mapped
+        if on_loop:
+            general = BackgroundDecoder(general)
+        return NativeDecoder(general, reading) if self.is_native else general
 
     def fingerprint(self) -> str:
         """Equal for formats that read a topic alike. Holds no secret."""
@@ -45,5 +57,7 @@ class Format:
             "mappings": self.mappings,
             "dedupe": self.dedupe,
             "schema_registry": self.registry is not None,
+            "prefix": self.prefix,
+            "timezone": self.timezone and self.timezone.key,
         }
         return msgspec.json.encode(settings).decode()

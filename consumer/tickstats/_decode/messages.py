@@ -30,6 +30,15 @@ class Unreadable(msgspec.Struct, gc=False):
     detail: str
 
 
+ENCODED_TWICE = Unreadable(
+    Reason.MALFORMED, "JSON inside a JSON string: the producer encodes its messages twice"
+)
+
+
+def is_json_text(node: object) -> bool:
+    return type(node) is str and node.lstrip().startswith(("{", "["))
+
+
 def check_size(value: bytes | None) -> bytes | Unreadable:
     if value is None:
         return Unreadable(Reason.NULL_VALUE, "the record has no value")
@@ -63,9 +72,10 @@ class MessageReader:
     def read_all(self, values: Sequence[Any]) -> list[Any] | None:
         """The usual case, at speed. None: some message needs `read`."""
         try:
-            return list(map(self._decode, values)) if all_small(values) else None
+            messages = list(map(self._decode, values)) if all_small(values) else None
         except DECODE_ERRORS:
             return None
+        return None if messages and str in set(map(type, messages)) else messages
 
     def read(self, value: bytes | None) -> Any:
         """The message, or an Unreadable."""
@@ -75,7 +85,8 @@ class MessageReader:
         if _BARE_NAN.search(value) and (message := self._read_nearly_json(value)) is not None:
             return message
         try:
-            return self._decode(value)
+            message = self._decode(value)
+            return ENCODED_TWICE if is_json_text(message) else message
         except msgspec.ValidationError:  # the type admits everything but numbers like 1e999
             detail = "a number is out of range"
         except RecursionError:

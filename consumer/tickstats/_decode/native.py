@@ -1,64 +1,76 @@
 """Our own format: a strict decoder for the usual spelling, with the general one behind it."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import cache, reduce
+from itertools import repeat
 from operator import iadd
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
-from tickstats._decode.mapped import MappedDecoder
-from tickstats._decode.mapping import Mapping
-from tickstats._decode.messages import (
-    DECODE_ERRORS,
-    MAX_MESSAGE_BYTES,
-    all_small,
+from tickstats._decode.columns import Instrument, Price, Size, TradeId
+from tickstats._decode.messages import DECODE_ERRORS, MAX_MESSAGE_BYTES, all_small
+from tickstats._decode.protocol import (
+    Decoded,
+    Decoder,
+    Record,
+    by_time,
+    by_trade_id,
+    id_texts,
+    merge,
+    moved,
 )
-from tickstats._decode.protocol import Decoded, Identity, Record, by_time, by_trade_id, merge
-from tickstats._decode.times import MAX_NS, NS_PER_MS, SMALLEST_GUESSED_MS
-from tickstats._decode.trades import Amount, Instrument, Size, TradeId
-from tickstats._ticks import Ticks, floats, ints
+from tickstats._decode.times import MAX_NS, NS_PER_MS, UNIT_LIMITS
+from tickstats._decode.trades import Reading
+from tickstats._decode.values import SIDE_SIGNS
+from tickstats._ticks import Sides, Ticks, floats, ints
 
 # Once this many messages of a run have failed the strict decoder, and they are a third of those
 # tried, the rest go straight to the general one rather than being decoded twice.
 _STRICT_PATIENCE = 8
+_SIDE_BYTES = {side: sign % 256 for side, sign in SIDE_SIGNS.items()}
 
 
-class _UsualTick(msgspec.Struct, gc=False):
-    instrument: Instrument
-    amount: Amount
-    timestamp: Annotated[int, msgspec.Meta(ge=SMALLEST_GUESSED_MS, le=MAX_NS // NS_PER_MS)]
-    size: Size | None = None
-    trade_id: TradeId = None
-    price: None = None  # declared so that a tick with both names fails here
-
-
-_decode_usual: Callable[[Any], Any] = msgspec.json.Decoder(_UsualTick | list[_UsualTick]).decode
+@cache
+def _strict_decoder(price_key: str, with_trade_id: bool) -> Callable[[Any], Any]:
+    fields: list[Any] = [
+        ("instrument", Instrument),
+        ("price", Price),
+        ("timestamp", Annotated[int, msgspec.Meta(ge=UNIT_LIMITS["s"], le=MAX_NS // NS_PER_MS)]),
+        ("size", Size | None, None),
+        ("side", str | int | None, None),
+        # Declared so that a tick with both names for its price, and any amendment, fails here.
+        ("other_price", None, None),
+        ("action", None, None),
+        *[("trade_id", TradeId, None)] * with_trade_id,
+    ]
+    keys = {"price": price_key, "other_price": "price" if price_key == "amount" else "amount"}
+    tick: Any = msgspec.defstruct("UsualTick", fields, rename=keys, gc=False)
+    return msgspec.json.Decoder(tick | list[tick]).decode
 
 
 class NativeDecoder:
-    def __init__(self, identity: Identity | None = None) -> None:
-        self._identity = identity
-        self._general = MappedDecoder([Mapping()], identity)
+    def __init__(self, general: Decoder, reading: Reading) -> None:
+        self._general, self._reading = general, reading
 
     def recoveries(self) -> int:
         return 0
 
     def decode(self, records: Sequence[Record], values: list[bytes | None]) -> Decoded:
-        messages, unusual = _decode_strictly(values)
+        # A wrong guess costs only time.
+        price_key = "price" if values and b'"price"' in (values[0] or b"")[:500] else "amount"
+        needs_ids = self._reading.with_trade_ids or self._reading.identity == "trade_id"
+        messages, unusual = _decode_strictly(_strict_decoder(price_key, needs_ids), values)
         if not unusual:
             return self._columns(messages)
         if not messages:
             return self._general.decode(records, values)
-        usual = self._columns(messages)
-        places = np.delete(np.arange(len(values)), unusual)
-        usual.places = places if usual.places is None else places[usual.places]
         rest = self._general.decode([records[i] for i in unusual], [values[i] for i in unusual])
-        rest.places = np.array(unusual)[rest.places]
-        for refusal in rest.refusals:
-            refusal.place = unusual[refusal.place]
-        return merge([usual, rest])
+        if rest.held_from is not None:
+            del messages[unusual[rest.held_from] - rest.held_from :]
+        places = np.delete(np.arange(len(values)), unusual)
+        return merge([moved(self._columns(messages), places), moved(rest, np.array(unusual))])
 
     def _columns(self, messages: list[Any]) -> Decoded:
         try:
@@ -71,28 +83,41 @@ class NativeDecoder:
         decoded.skipped = lengths.count(0)
         return decoded
 
-    def _tick_columns(self, usual: list[_UsualTick]) -> Decoded:
+    def _tick_columns(self, usual: list[Any]) -> Decoded:
         instruments = [tick.instrument for tick in usual]
         ticks = Ticks(
             instruments,
-            floats([tick.amount for tick in usual]),
+            floats([tick.price for tick in usual]),
             ints([tick.timestamp for tick in usual]),
             floats([tick.size or 0.0 for tick in usual]),
+            _sides([tick.side for tick in usual]),
         )
-        if self._identity is None:
-            return Decoded(ticks)
-        if self._identity == "timestamp":
-            return Decoded(ticks, identities=by_time(instruments, ticks.timestamps_ms * NS_PER_MS))
-        return Decoded(ticks, identities=by_trade_id(instruments, [t.trade_id for t in usual]))
+        decoded = Decoded(ticks)
+        if self._reading.identity == "timestamp":
+            decoded.identities = by_time(instruments, ticks.timestamps_ms * NS_PER_MS)
+        elif self._reading.identity == "trade_id":
+            decoded.identities = by_trade_id(instruments, [tick.trade_id for tick in usual])
+        if self._reading.with_trade_ids:
+            decoded.trade_ids = id_texts([tick.trade_id for tick in usual])
+        return decoded
 
 
-def _decode_strictly(values: list[bytes | None]) -> tuple[list[Any], list[int]]:
+def _sides(sent: list[Any]) -> Sides | None:
+    if not any(sent):
+        return None
+    sides = np.frombuffer(bytes(map(_SIDE_BYTES.get, sent, repeat(0))), np.int8)
+    return sides if sides.any() else None
+
+
+def _decode_strictly(
+    decode: Callable[[Any], Any], values: list[bytes | None]
+) -> tuple[list[Any], list[int]]:
     """The messages in the usual spelling, and the places of the others."""
     if not all_small(values):
         values = [value if value and len(value) <= MAX_MESSAGE_BYTES else None for value in values]
     messages: list[Any] = []
     unusual: list[int] = []
-    attempts = map(_decode_usual, values)
+    attempts = map(decode, values)
     while True:
         try:
             messages.extend(attempts)  # keeps what came before a failure, and resumes after it

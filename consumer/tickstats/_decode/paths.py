@@ -10,9 +10,9 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache, reduce
-from itertools import chain, compress, repeat
+from itertools import chain, compress, count, repeat
 from operator import or_
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -20,7 +20,7 @@ import numpy as np
 from tickstats._decode.mapping import RECORD_KEY, RECORD_TIME, Condition, Mapping
 from tickstats._decode.protocol import Record
 from tickstats._decode.values import DECIMAL_TEXT, show
-from tickstats._ticks import Ints
+from tickstats._ticks import Ints, Mask
 
 MAX_PATH_STEPS = 32
 _STEP = re.compile(r'[^"\\\x00-\x1f\ud800-\udfff]+')  # msgspec matches no key that needs escapes
@@ -144,19 +144,26 @@ class Rows:
     messages: list[Any]  # one for each record
     nodes: list[Any]
     places: Ints
+    kept: Ints | None = None  # see `numbers`
 
     def __len__(self) -> int:
         return len(self.nodes)
 
+    @property
+    def numbers(self) -> Ints:
+        """Where each row stood before `where` left any out."""
+        return np.arange(len(self)) if self.kept is None else self.kept
+
     def at(self, nodes: list[Any], places: Ints) -> "Rows":
+        """Other rows of the same messages, numbered afresh."""
         return Rows(self.records, self.messages, nodes, places)
 
     def where(self, keep: list[bool]) -> "Rows":
         if all(keep):
             return self
-        if not any(keep):
-            return self.at([], self.places[:0])
-        return self.at(list(compress(self.nodes, keep)), self.places[np.array(keep, np.bool_)])
+        mask = as_mask(keep)
+        nodes = list(compress(self.nodes, keep))
+        return Rows(self.records, self.messages, nodes, self.places[mask], self.numbers[mask])
 
     def column(self, path: Path) -> list[Any]:
         if path.origin is Origin.TRADE:
@@ -170,32 +177,52 @@ class Rows:
         return [time_ms if time_ms >= 0 else None for time_ms in times_ms]
 
 
+def as_mask(truths: list[bool]) -> Mask:
+    """Several times faster than NumPy's own conversion."""
+    return np.frombuffer(bytes(truths), np.bool_)
+
+
 class Filter:
     def __init__(self, condition: Condition) -> None:
         self.path = Path.parse(condition.path)
         self._negated = condition.negated
         meanings = [each for text in condition.values for each in _meanings(text, condition.path)]
-        self._wanted = set(meanings)
-        # To a set, true is 1 and false is 0.
-        self._wanted_exactly = {(type(each) is bool, each) for each in meanings}
-        self._is_confusable = not self._wanted.isdisjoint((0, 1))
+        # Apart, because to a set true is 1 and false is 0.
+        self._booleans: set[object] = {each for each in meanings if type(each) is bool}
+        self._others = {each for each in meanings if type(each) is not bool}
+        self._is_confusable = not {0, 1}.isdisjoint(meanings)
 
     def apply(self, rows: Rows) -> Rows:
-        column = rows.column(self.path)
-        test = self._is_or_holds_wanted if self._is_confusable else self._wanted.__contains__
+        return rows.where(self.holds(rows.column(self.path)))
+
+    def holds(self, column: list[Any]) -> list[bool]:
         try:
-            found = list(map(test, column))
-        except TypeError:  # an array or an object
+            found = self._find_quickly(column)
+        except TypeError:  # objects, or arrays among other values
             found = list(map(self._is_or_holds_wanted, column))
-        return rows.where([not hit for hit in found] if self._negated else found)
+        return [not hit for hit in found] if self._negated else found
+
+    def _find_quickly(self, column: list[Any]) -> list[bool]:
+        wanted = self._others
+        if self._is_confusable:
+            kinds = set(map(type, column))
+            if kinds == {bool}:
+                wanted = self._booleans
+            elif bool in kinds or list in kinds:
+                return list(map(self._is_or_holds_wanted, column))
+        try:
+            return list(map(wanted.__contains__, column))
+        except TypeError:
+            lacks = wanted.isdisjoint
+            return [not lacks(each) if type(each) is list else each in wanted for each in column]
 
     def _is_or_holds_wanted(self, value: object) -> bool:
         """Feeds list a trade's conditions in an array, so any one of its items may match."""
-        items = value if isinstance(value, list) else [value]
-        return any(
-            isinstance(item, Hashable) and (type(item) is bool, item) in self._wanted_exactly
-            for item in items
-        )
+        for item in value if type(value) is list else (value,):
+            wanted = self._booleans if type(item) is bool else self._others
+            if isinstance(item, Hashable) and item in wanted:
+                return True
+        return False
 
 
 def _meanings(text: str, path: str) -> Iterator[object]:
@@ -207,20 +234,34 @@ def _meanings(text: str, path: str) -> Iterator[object]:
         yield int(text) if text.lstrip("+-").isdigit() else float(text)
 
 
+class Kinds(NamedTuple):
+    trades: Rows
+    cancels: list[Rows]
+    corrections: list[Rows]
+
+
 class Selection:
+    """Finds a mapping's trades in messages, and tells them from its cancels and corrections."""
+
     def __init__(self, mapping: Mapping) -> None:
         filters = [Filter(condition) for condition in mapping.where]
         self._message_filters = [each for each in filters if each.path.origin is Origin.MESSAGE]
         self._trade_filters = [each for each in filters if each.path.origin is not Origin.MESSAGE]
+        self._cancels = [Filter(condition) for condition in mapping.cancel_when]
+        self._corrections = [Filter(mapping.correction.when)] if mapping.correction else []
         self._route = _route_to_trades(mapping)
+        self._sort_by = Path.parse(mapping.trade_id or "trade_id") if mapping.sorts_by_id else None
+        # Selections that share this find the same rows.
+        self.search = (self._route, self._sort_by, *(c for c in mapping.where if c.path[0] == "$"))
 
     def route_to(self, path: Path) -> Route:
         """The way from the top of a message to the path's end."""
         return (*self._route, *path.steps) if path.origin is Origin.TRADE else path.steps
 
     def routes(self) -> list[Route]:
-        filters = self._message_filters + self._trade_filters
-        return [self.route_to(each.path) for each in filters]
+        filters = self._message_filters + self._trade_filters + self._cancels + self._corrections
+        paths = [*(each.path for each in filters), self._sort_by]
+        return [self.route_to(path) for path in paths if path]
 
     def find(self, rows: Rows) -> Rows:
         """From whole messages to the trades in them."""
@@ -232,12 +273,41 @@ class Selection:
                 rows = rows.where([node is not None for node in rows.nodes])
             else:
                 rows = rows.at(*walk(rows.nodes, rows.places))
-        return rows
+        nodes = rows.nodes
+        if self._sort_by:
+            # Digits are in the order of their numbers once the shorter come first.
+            ids = [each if type(each) is str else show(each) for each in rows.column(self._sort_by)]
+            order = sorted(zip(rows.places.tolist(), map(len, ids), ids, count()))
+            nodes = [nodes[each[-1]] for each in order]
+        return rows.at(nodes, rows.places)
 
-    def keep(self, trades: Rows) -> Rows:
+    def keep(self, found: Rows) -> Rows:
+        """The trades alone."""
+        return self.sort(found).trades
+
+    def sort(self, found: Rows) -> Kinds:
+        found, cancels = self._take_out(found, self._cancels)
+        found, corrections = self._take_out(found, self._corrections)
         for trade_filter in self._trade_filters:
-            trades = trade_filter.apply(trades)
-        return trades
+            found = trade_filter.apply(found)
+        return Kinds(found, cancels, corrections)
+
+    def _take_out(self, rows: Rows, tests: list[Filter]) -> tuple[Rows, list[Rows]]:
+        taken = []
+        for test in tests:
+            hits = test.holds(rows.column(test.path))
+            if any(hits):
+                taken.append(self._keep_amendments(rows.where(hits)))
+                rows = rows.where([not hit for hit in hits])
+        return rows, list(filter(None, taken))
+
+    def _keep_amendments(self, rows: Rows) -> Rows:
+        """A cancel says less than its trade did, so what it does not say cannot leave it out."""
+        for trade_filter in self._trade_filters:
+            column = rows.column(trade_filter.path)
+            holding = zip(trade_filter.holds(column), column, strict=True)
+            rows = rows.where([holds or value is None for holds, value in holding])
+        return rows
 
 
 def _route_to_trades(mapping: Mapping) -> Route:

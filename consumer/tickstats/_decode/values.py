@@ -1,14 +1,20 @@
-"""The rules for one name, number or id, and the words for a value that breaks them."""
+"""What a valid name, price, size and id are, and the words for a value that is none.
+
+The library, the decoders, POST and the file commands all take their rules from here.
+"""
 
 import re
 from decimal import Decimal
 from uuid import UUID
 
+import numpy as np
+
 from tickstats._decode.protocol import Reason
-from tickstats._ticks import MAX_INSTRUMENT_CHARS, MAX_MAGNITUDE
+from tickstats._ticks import MAX_INSTRUMENT_CHARS, MAX_MAGNITUDE, Floats
 
 MAX_TRADE_ID_CHARS = 256
 MAX_SHOWN_CHARS = 40
+SIDE_SIGNS = {"buy": 1, "sell": -1}
 
 DECIMAL_TEXT = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 # A few bytes in base64. With neither padding nor a capital it is more likely to be a word.
@@ -48,6 +54,10 @@ def show(value: object) -> str:
     return "an array" if isinstance(value, list) else "an object"
 
 
+def is_unicode(text: str) -> bool:
+    return text.isascii() or not _SURROGATE.search(text)
+
+
 def read_instrument(value: object) -> str:
     if not isinstance(value, str):
         raise BadField(f"must be text, not {show(value)}")
@@ -55,7 +65,7 @@ def read_instrument(value: object) -> str:
         raise BadField("must not be empty")
     if len(value) > MAX_INSTRUMENT_CHARS:
         raise BadField(f"has {len(value)} characters; the limit is {MAX_INSTRUMENT_CHARS}")
-    if not value.isascii() and _SURROGATE.search(value):
+    if not is_unicode(value):
         raise BadField("has a lone surrogate, so it is not valid Unicode")
     return value
 
@@ -77,7 +87,7 @@ def read_key(value: object) -> object:
         raise BadField("the record's key is not UTF-8") from None
 
 
-def read_amount(value: object) -> float:
+def read_price(value: object) -> float:
     if isinstance(value, str):
         if not DECIMAL_TEXT.fullmatch(value):
             advice = f"; {_BINARY_DECIMAL_ADVICE}" if _BASE64.fullmatch(value) else ""
@@ -95,8 +105,21 @@ def read_amount(value: object) -> float:
     return number
 
 
+def scale_prices(prices: Floats, scale: Decimal) -> Floats:
+    """As a producer would have sent them: 1234 and 0.01 give 12.34, and 1.1 and 100 give 110."""
+    numerator, denominator = scale.as_integer_ratio()
+    with np.errstate(all="ignore"):
+        scaled = prices * float(numerator) / float(denominator)
+        # That is already right for a whole price. Any other was rounded once before, so a result
+        # that is within that error of a decimal of 15 digits is that decimal.
+        power = 10.0 ** np.clip(14 - np.floor(np.log10(np.abs(scaled))), 0, 22)
+        rounded = np.rint(scaled * power) / power
+        is_noise = (prices % 1 != 0) & (np.abs(rounded - scaled) <= 4e-16 * np.abs(scaled))
+    return np.where(is_noise, rounded, scaled)
+
+
 def read_size(value: object) -> float:
-    size = read_amount(value)
+    size = read_price(value)
     if size < 0:
         raise BadField(f"must not be negative, but is {show(value)}")
     return size

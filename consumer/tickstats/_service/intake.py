@@ -40,7 +40,7 @@ class Intake:
         silent_since_ms = now_ms - (settings.max_silence_ms or 0) - 1
         self.last_tick_ms = min(settings.oldest_kept_ms(now_ms), silent_since_ms)
         self._settings = settings
-        self._decoder = settings.format.decoder()
+        self._decoder = settings.format.decoder(on_loop=True)
         self._deduplicator = Deduplicator()
         self._counts: Counter[Outcome] = Counter()
 

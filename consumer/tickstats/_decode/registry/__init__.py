@@ -1,1 +1,1 @@
-"""Schema Registry topics. `loading`, and what only it imports, need the optional packages."""
+"""Schema Registry topics. `protobuf` cannot be imported without the optional packages."""

@@ -18,7 +18,6 @@ from confluent_kafka.schema_registry.serde import SchemaId
 from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
-from tickstats._decode.registry.framing import reframe
 from tickstats._decode.times import Nanoseconds
 
 GetVersion = Callable[[str, int, bool, str], RegisteredSchema]
@@ -28,6 +27,11 @@ _IMPORT = re.compile(r"""\bimport\s+(?:public\s+|weak\s+)?["']([^"']+)["']""")
 _BUILT_IN_FOLDERS = ("google/", "confluent/")
 _MAX_DECIMAL_BYTES = 64  # turning a long integer into a decimal takes quadratic time
 _WRAPPED = ("Double", "Float", "Int64", "UInt64", "Int32", "UInt32", "Bool", "String", "Bytes")
+
+
+def reframe(payload: bytes) -> bytes:
+    """Confluent's deserializers want a frame. Each of ours knows one schema, so any id does."""
+    return bytes(5) + payload
 
 
 def protobuf_deserializer(schema: Schema, get_version: GetVersion) -> Callable[[bytes], object]:
