@@ -5,11 +5,14 @@ import math
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from tickstats._decode.format import Format
+from tickstats._decode.mapping import OWN_FORMAT
+from tickstats._decode.protocol import Identity
 from tickstats._errors import TickstatsError
 from tickstats._files.options import Needs, ReadOptions, Style
 from tickstats_cli.mapping_options import mapping_options
@@ -79,6 +82,11 @@ _READ_OPTIONS = (
         metavar="NAME",
         help="For text that is not UTF-8, UTF-16 or UTF-32.",
     ),
+    click.option(
+        "--dedupe",
+        type=click.Choice(get_args(Identity)),
+        help="Count only the first trade of each instrument with this field's value.",
+    ),
     click.option("--skip-bad", is_flag=True, help="Count rows that cannot be read, and go on."),
 )
 
@@ -104,6 +112,7 @@ def file_options(command: Command) -> Command:
     @functools.wraps(command)
     def with_reading(*args: Any, format: Format, **given: Any) -> Any:
         names = ("timezone", "time_format", "decimal_mark", "encoding", "skip_bad")
+        format = replace(format, dedupe=given.pop("dedupe"))
         reading = ReadOptions(format, **{name: given.pop(name) for name in names})
         return command(*args, reading=reading, **given)
 
@@ -120,10 +129,29 @@ def open_recording(
     """Notes go to standard error, and so does a progress bar if that is a terminal."""
     from tickstats._files.recording import Listener, Recording
 
+    if needs is not Needs.TICKS:
+        _refuse_idle_flags(reading.format)
     with _progress(show_progress and sys.stderr.isatty()) as progress:
         listener = Listener(lambda text: print(text, file=sys.stderr), progress)
         with Recording(file, reading, needs, listener) as recording:
             yield recording
+
+
+def _refuse_idle_flags(format: Format) -> None:
+    """For the commands whose result has only times and prices."""
+    flags = format.flags
+    if flags.buy_when or flags.signed_size:
+        flag = "--buy-when" if flags.buy_when else "--signed-size"
+        raise click.UsageError(
+            f"This result has no sizes or sides, so {flag} would change nothing: leave it out."
+            " It is for publish and demo."
+        )
+    amends = flags.cancel_when or (format.preset != OWN_FORMAT and format.mappings[0].cancel_when)
+    if flags.trade_id and format.dedupe != "trade_id" and not amends:
+        raise click.UsageError(
+            "--field trade_id changes nothing by itself. Add --dedupe trade_id to count each trade"
+            " once, or --cancel-when to apply cancels."
+        )
 
 
 @contextmanager

@@ -30,7 +30,8 @@ def publish(
     """Replay a file into the topic, moved to the present.
 
     Ticks are keyed by instrument and keep their rhythm. The exit status is 0 only if Kafka took
-    them all. FILE is CSV, TSV, white-space columns, JSON Lines or Parquet, or - for standard input.
+    them all. FILE is CSV, TSV, white-space columns, JSON, Parquet or Feather, or - for standard
+    input.
     """
     settings = require_brokers(kafka)
     with open_recording(file, reading, Needs.TICKS, show_progress=True) as recording:

@@ -39,7 +39,7 @@ def rolling(
     """Rolling count, sum, min and max for each row of a file.
 
     Each row's window holds the rows so far, of its instrument, that are at most --window older.
-    FILE is CSV, TSV, white-space columns, JSON Lines or Parquet, or - for standard input. A PATH
+    FILE is CSV, TSV, white-space columns, JSON, Parquet or Feather, or - for standard input. A PATH
     is a column's name or its position from 1.
     """
     if not 0 < window_ms <= MAX_WINDOW_MS:

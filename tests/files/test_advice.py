@@ -108,7 +108,7 @@ def test_a_reply_that_passes_the_filter_is_no_bad_row(run):
     )
     outcome = run("summarize", text, "--where=type=trade")
     assert figures(outcome) == [("ABC", "2", "11")]
-    assert "held no trade, the first at line 1" in outcome.errors
+    assert "held no trade that --where keeps, the first at line 1" in outcome.errors
 
 
 def test_a_table_of_trades_and_quotes_needs_a_where(run):

@@ -6,11 +6,11 @@ import time
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
-from tests.files.reading import options
 from tests.support.service import Process
 from tests.support.tools import find_program
 from tests.support.waiting import wait_until
-from tickstats._files.options import Needs
+from tickstats._decode.format import Format
+from tickstats._files.options import Needs, ReadOptions
 from tickstats._files.recording import Listener, Recording
 from tickstats._files.replay import replay
 
@@ -22,7 +22,7 @@ A,2016-10-27 10:00:02,3,0
 """
 
 
-def play(path, speed, sort=False):
+def play(path, speed, sort=False, format=None):
     """Each tick with the milliseconds at which it was sent, by a fake clock; and the notes."""
     now_s, notes, sent = [START_MS / 1_000], [], []
 
@@ -31,7 +31,7 @@ def play(path, speed, sort=False):
         now_s[0] += seconds + 1e-6
 
     listener = Listener(notes.append, lambda rows, fraction: None)
-    with Recording(path, options(), Needs.TICKS, listener) as recording:
+    with Recording(path, ReadOptions(format or Format()), Needs.TICKS, listener) as recording:
         for ticks in replay(recording, speed, sort, lambda: now_s[0], sleep):
             sent += [(round(now_s[0] * 1_000) - START_MS, tick) for tick in ticks]
     return sent, notes

@@ -99,6 +99,24 @@ def test_it_says_which_command_reads_columns(tmp_path):
     assert (result.exit_code, f"`tickstats summarize {path}`" in result.stderr) == (1, True)
 
 
+def test_it_shows_sides_cancels_and_corrections():
+    trade = tick(instrument="X", trade_id=4, side="sell")
+    given = lines(
+        [trade, {**trade, "action": "correct", "amount": 9}, {**trade, "action": "cancel"}]
+    )
+    first, second, third, _, summary = check("-", given=given).output.splitlines()
+    assert first.endswith("  sell")
+    assert second.startswith(f"line 2  correct    {T_TEXT}+00:00  X  trade 4  becomes 9.0")
+    assert third == f"line 3  cancel     {T_TEXT}+00:00  X  trade 4"
+    assert "1 tick of 1 instrument, 1 cancel, 1 correction, 0 skipped" in summary
+
+
+def test_times_without_an_offset_need_a_zone():
+    given = lines([{"sym": "X", "px": 2, "time": "2024-01-01 09:00:00"}])
+    assert "add --timezone" in check("-", given=given).stderr
+    assert "time --timezone Asia/Tokyo" in check("-", "--timezone=Asia/Tokyo", given=given).stderr
+
+
 def test_a_rare_refusal_is_not_buried_under_ticks():
     given = lines([tick(size=-1), *[tick()] * 30])
     assert check("-", given=given).output.count("\n") == 1 + 10 + 3

@@ -78,7 +78,7 @@ def warnings(format: Format, samples: Sequence[Sample], findings: Sequence[Findi
     if format.preset == OWN_FORMAT and any(finding.tick for finding in findings):
         trades = advice.kept_trades(texts, format.flags)
         for price in [format.flags.amount] if format.flags.amount else ["amount", "price"]:
-            if mixture := advice.unsettled_mixture(trades, price, format.flags.where):
+            if mixture := advice.unsettled_mixture(trades, price, format.flags):
                 found.append(f"the sample {mixture}. {mixture.remedy}")
     return found
 

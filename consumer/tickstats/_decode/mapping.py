@@ -57,6 +57,13 @@ class Mapping:
     sorts_by_id: bool = False  # for a feed that lists a message's trades out of order
 
     @property
+    def side_tests(self) -> tuple[Condition, ...]:
+        """What holds for a buy, and what for a sell. Empty for a feed without sides."""
+        if not (buy := self.buy_when):
+            return ()
+        return buy, self.sell_when or Condition(buy.path, (*buy.values, "null", ""), negated=True)
+
+    @property
     def fields(self) -> dict[str, str]:
         """The path of each field that has been given one."""
         return {name: path for name in FIELD_NAMES if (path := getattr(self, name)) is not None}

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from tickstats._decode.columns import ColumnChecker, Faults
-from tickstats._decode.mapping import FIELD_NAMES, RECORD_KEY, Condition, Mapping
+from tickstats._decode.mapping import FIELD_NAMES, RECORD_KEY, Mapping
 from tickstats._decode.messages import ENCODED_TWICE, is_json_text
 from tickstats._decode.paths import (
     Filter,
@@ -90,10 +90,7 @@ class TradeReader:
         }
         self._id_scope = list(map(Path.parse, mapping.id_scope))
         self._naming = [] if mapping.instrument else list(map(Path.parse, _NAMING_KEYS))
-        self._side_tests = []
-        if buy := mapping.buy_when:
-            sell = mapping.sell_when or Condition(buy.path, (*buy.values, "null", ""), negated=True)
-            self._side_tests = [Filter(buy), Filter(sell)]
+        self._side_tests = list(map(Filter, mapping.side_tests))
         by_position = any(is_index(path.steps[0]) for path in self._paths.values() if path.steps)
         self._containers = (msgspec.Struct, list) if by_position else (msgspec.Struct,)
 

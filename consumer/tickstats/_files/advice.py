@@ -123,12 +123,12 @@ class Mixture(NamedTuple):
         return tuple(Condition(self.path, (value,), negated=True) for value in self.others)
 
 
-def unsettled_mixture(
-    rows: Sequence[Leaves], price: str, where: Sequence[Condition]
-) -> Mixture | None:
+def unsettled_mixture(rows: Sequence[Leaves], price: str, flags: Mapping) -> Mixture | None:
     """Whether rows that are no trades have a price too, with no `--where` about their kind."""
+    cancels = [(each.path, value) for each in flags.cancel_when for value in each.values]
+    rows = [row for row in rows if all(row.get(path) != value for path, value in cancels)]
     mixture = _find_mixture([row for row in rows if price in row])
-    return None if any(_is_kind_key(condition.path) for condition in where) else mixture
+    return None if any(_is_kind_key(condition.path) for condition in flags.where) else mixture
 
 
 def _is_kind_key(path: str) -> bool:
@@ -239,7 +239,7 @@ class Proposal(NamedTuple):
         flags += [f"--field {shlex.quote(f'{name}={at}')}" for name, at in mapping.fields.items()]
         flags += [f"--time-unit {mapping.time_unit}"] * bool(mapping.time_unit)
         flags += [f"--price-scale {mapping.price_scale}"] * bool(mapping.price_scale)
-        # SIGNED
+        flags += ["--signed-size"] * mapping.signed_size
         return " ".join(filter(None, flags))
 
 
@@ -325,7 +325,7 @@ def _complete(
         flag = shlex.quote(f"trade_id={trade_id}")
         remarks += f"If trades can come twice, add --field {flag} --dedupe trade_id."
     named: dict[str, Any] = {"timestamp": RECORD_TIME} | fields
-    # is_signed = any(str(row.get(fields.get("size", ""))).startswith("-") for row in rows)
+    is_signed = any(str(row.get(fields.get("size", ""))).startswith("-") for row in rows)
     where = start.where
     # Kinds are left out one by one only if they would otherwise count.
     if mixture and (
@@ -333,7 +333,11 @@ def _complete(
         or sum(fields["amount"] in row for row in every_row) > len(rows)
     ):
         where += mixture.where
-    return replace(start, where=where, **named), remarks, bool(said & _TRADE_WORDS)
+    return (
+        replace(start, where=where, signed_size=is_signed, **named),
+        remarks,
+        bool(said & _TRADE_WORDS),
+    )
 
 
 def _kind_at(path: str, rows: Sequence[Leaves]) -> Kind:
@@ -376,7 +380,8 @@ def unmatched_paths(texts: Sequence[bytes | None], format: Format) -> list[str]:
     flags = format.flags
     named = [(f"--field {name}", at) for name, at in flags.fields.items()]
     named += [("--where", each.path) for each in flags.where]
-    # MORE
+    named += [("--cancel-when", each.path) for each in flags.cancel_when]
+    named += [("--buy-when", flags.buy_when.path)] if flags.buy_when else []
     paths = {label: Path.parse(label[1]) for label in named if not label[1].startswith("@")}
     trades = 0
     for mapping in format.mappings:

@@ -41,6 +41,7 @@ _USUAL_NAMES = {
         "value val",
         "amount",
     ),
+    "trade_id": ("tradeid",),
     "size": ("size quantity qty", "tradesize lastsize lastqty shares", "volume vol", "amount"),
 }
 _RANKS = {
@@ -165,7 +166,7 @@ class Roles:
         self.header = header or [""] * len(rows[0])
         self.cells = [[row[at] for row in rows] for at in range(len(self.header))]
         self._kinds = list(map(usual_kind, self.cells))
-        self._fields = {role: path for role, path in fields.items() if role != "trade_id"}
+        self._fields = fields
         self._with_size = with_size
         self.positions: dict[str, int] = {}
         self.notes: list[str] = []
@@ -219,7 +220,7 @@ class Roles:
 
     def _take_typed(self) -> None:
         for role, path in self._fields.items():
-            if path == NO_COLUMN and role in ("instrument", "size"):
+            if path == NO_COLUMN and role not in ("timestamp", "amount"):
                 continue
             if role == "timestamp" and "+" in path and path not in self.header:
                 date, _, path = path.partition("+")
@@ -230,6 +231,8 @@ class Roles:
         for role in ("amount", "timestamp", "instrument", "size"):
             if self._is_open(role):
                 self._take(role, self._named(role))
+        if self._is_open("trade_id") and len(ids := self._named("trade_id")) == 1:
+            self._take("trade_id", ids)
         dates = self._named("date")
         if self._is_open("timestamp"):
             self._take("timestamp", dates or self._free(*_TIMES))

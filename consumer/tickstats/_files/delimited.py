@@ -22,7 +22,6 @@ from tickstats._files.tables import (
     Selection,
     Table,
     check_width,
-    column_fields,
     no_rows,
 )
 
@@ -136,7 +135,7 @@ def _may_be_a_row(cells: list[str], width: int) -> bool:
 
 
 def delimited_table(blocks: Iterator[Block], options: ReadOptions, with_size: bool) -> Table:
-    fields = column_fields(options)
+    fields = options.format.mappings[0].fields
     opening, lines, layout = b"", [], None
     for block in blocks:  # a pipe may give the header long before the first row
         opening += block.data
@@ -160,12 +159,12 @@ def delimited_table(blocks: Iterator[Block], options: ReadOptions, with_size: bo
             " Put names with spaces in quotes"
         )
     selection = Selection(layout.header, layout.rows, options, with_size)
-    splitter, roles = _Splitter(layout, selection), selection.roles
+    splitter = _Splitter(layout, selection)
     first_block = Block(layout.skipped_lines + 1, opening.split(b"\n", layout.skipped_lines)[-1])
     pieces = (partial(splitter.cells, block) for block in chain([first_block], blocks))
     # Between commas, a cell such as "12,37" is likelier a list than a sign of decimal commas.
     witnesses = [] if layout.separator == "," else list(chain.from_iterable(layout.rows))
-    return Table(roles.names, pieces, roles.notes, roles, witnesses)
+    return selection.table(pieces, witnesses=witnesses)
 
 
 class _Splitter:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -16,8 +16,9 @@ from msgspec import Struct
 from tickstats._decode.format import Format
 from tickstats._decode.mapping import OWN_FORMAT, RECORD_KEY, RECORD_TIME, Mapping, resolve
 from tickstats._decode.messages import MessageReader, Unreadable
-from tickstats._decode.paths import Marker, Origin, Path, Rows, Selection
+from tickstats._decode.paths import Marker, Origin, Path, Rows
 from tickstats._decode.protocol import LooseRecord
+from tickstats._decode.trades import Reading, TradeReader
 from tickstats._decode.values import show
 from tickstats._errors import TickstatsError
 from tickstats._files.advice import (
@@ -28,12 +29,13 @@ from tickstats._files.advice import (
     kept_trades,
     list_paths,
     propose,
+    unmatched_paths,
     unsettled_mixture,
 )
 from tickstats._files.columns import Roles, is_usual
 from tickstats._files.options import NO_COLUMN, ReadOptions
-from tickstats._files.source import MAX_JSON_BYTES, Messages
-from tickstats._files.tables import Table, check_width, no_rows
+from tickstats._files.source import MAX_JSON_BYTES, Messages, Source
+from tickstats._files.tables import Table, check_width, combined, no_rows, paths_to_read
 from tickstats._ticks import Ints
 
 SAMPLE_MESSAGES = 2_000
@@ -41,7 +43,9 @@ PIECE_MESSAGES = 20_000
 _RECORD_PATHS = (RECORD_KEY, RECORD_TIME)
 
 
-def json_table(batches: Iterator[Messages], options: ReadOptions, with_size: bool) -> Table:
+def json_table(
+    source: Source, batches: Iterator[Messages], options: ReadOptions, with_size: bool
+) -> Table:
     """By the preset that was named, else by one that finds trades, else by the usual names."""
     format, flags = options.format, options.format.flags
     if any(condition.path in _RECORD_PATHS for condition in flags.where):
@@ -60,26 +64,35 @@ def json_table(batches: Iterator[Messages], options: ReadOptions, with_size: boo
     if is_open and (found := best_preset(sample.format, sample.trial)):
         preset = found.format.preset
         notes = [f"reading it as --format {preset}"]
+    mappings = resolve(preset, flags)
+    fields = [_given(mapping) for mapping in mappings]
     try:
-        if preset != OWN_FORMAT:
-            splitter = _preset_splitter(preset, flags, with_size)
-        else:
-            batches, kept = _from_first_kept(batches, flags)
+        if preset == OWN_FORMAT:
+            if not flags.cancel_when and not source.may_hold(b'"action"', options.encoding):
+                mappings = (replace(mappings[0], cancel_when=(), correction=None),)
+            batches, kept = _from_first_kept(batches, mappings[0])
             if not kept and flags.each and not flags.where:
-                raise TickstatsError(
-                    f"no message has {show(flags.each)}{sample.advice(is_stuck=True)}"
-                )
+                advice = sample.advice(is_stuck=True)
+                raise TickstatsError(f"no message has {show(flags.each)}{advice}")
             if not kept:
                 return replace(no_rows(), advice=sample.advice)
             roles = _usual_roles(kept, sample, with_size)
-            paths = {role: roles.header[at] for role, at in roles.positions.items()}
-            splitter, notes = _Splitter([(flags, paths)], guards_shape=True), roles.notes
+            named = {role: roles.header[at] for role, at in roles.positions.items()}
+            fields = [({} if flags.trade_id else {"trade_id": "trade_id"}) | named]
+            notes = roles.notes
+        notes += unmatched_paths(sample.texts, Format(preset, _without_absent(flags)))
+        paths = map(partial(paths_to_read, options=options, with_size=with_size), mappings, fields)
+        splitter = _Splitter(list(zip(mappings, paths, strict=True)), with_size)
     except ValueError as error:  # a path that cannot be followed
         raise TickstatsError(str(error)) from None
-    pieces = (partial(splitter.cells, batch) for batch in batches)
-    advice = sample.advice if preset == format.preset else str
     return Table(
-        splitter.names, pieces, notes, roles, advice=advice, closing_notes=splitter.closing_notes
+        {role: show(path) for role, path in fields[0].items()},
+        (partial(splitter.cells, batch) for batch in batches),
+        notes,
+        roles,
+        may_amend=any(mapping.cancel_when for mapping in mappings),
+        advice=sample.advice if preset == format.preset else str,
+        closing_notes=partial(splitter.closing_notes, bool(flags.where)),
     )
 
 
@@ -134,7 +147,7 @@ def _from_first_kept(
 def _usual_roles(texts: list[bytes], sample: _Sample, with_size: bool) -> Roles:
     """Treats the kept trades' keys, and the paths that were typed, as the columns of a table."""
     flags = sample.format.flags
-    typed = _paths_of(flags, with_size=True)
+    typed = _given(flags)
     trades = kept_trades(texts, _without_absent(flags))
     keys = dict.fromkeys(key for trade in trades for key in trade if "." not in key)
     # A position says nothing of what is there.
@@ -143,7 +156,11 @@ def _usual_roles(texts: list[bytes], sample: _Sample, with_size: bool) -> Roles:
     paths = {
         f"#{at}": key for at, key in enumerate(header) if key in typed.values() or _is_path(key)
     }
-    cells = _Splitter([(flags, paths)]).cells(Messages(range(len(texts)), texts)).head(MAX_TRADES)
+    cells = (
+        _Splitter([(replace(flags, cancel_when=()), paths)])
+        .cells(Messages(range(len(texts)), texts))
+        .head(MAX_TRADES)
+    )
     rows = [[row.get(f"#{at}") or "" for at in range(len(header))] for row in cells.to_dicts()]
     positions = {role: str(header.index(path) + 1) for role, path in typed.items()}
     try:
@@ -164,7 +181,7 @@ def _usual_roles(texts: list[bytes], sample: _Sample, with_size: bool) -> Roles:
         if "the columns are" in str(error):
             raise
         raise TickstatsError(f"{error}. Choose with --field NAME=PATH{list_paths(texts)}") from None
-    if mixture := unsettled_mixture(trades, price, flags.where):
+    if mixture := unsettled_mixture(trades, price, flags):
         raise TickstatsError(f"{mixture}{sample.advice() or f'. {mixture.remedy}'}")
     return roles
 
@@ -176,17 +193,9 @@ def _is_all(price: str, trades: list[Leaves], sample: _Sample) -> bool:
     return 2 * sum(price in trade for trade in trades) > len(trades)
 
 
-def _preset_splitter(name: str, flags: Mapping, with_size: bool) -> "_Splitter":
-    return _Splitter([(mapping, _paths_of(mapping, with_size)) for mapping in resolve(name, flags)])
-
-
-def _paths_of(mapping: Mapping, with_size: bool) -> dict[str, str]:
-    unwanted = ("trade_id",) if with_size else ("trade_id", "size")
-    return {
-        role: path
-        for role, path in mapping.fields.items()
-        if role not in unwanted and (path != NO_COLUMN or role in ("timestamp", "amount"))
-    }
+def _given(mapping: Mapping) -> dict[str, str]:
+    required = ("timestamp", "amount")
+    return {role: at for role, at in mapping.fields.items() if at != NO_COLUMN or role in required}
 
 
 def _without_absent(mapping: Mapping) -> Mapping:
@@ -209,61 +218,90 @@ def _is_path(key: str) -> bool:
     return True
 
 
+class _Finder:
+    """One mapping's trades, cancels and corrections, as cells."""
+
+    def __init__(self, mapping: Mapping, paths: dict[str, str], with_side: bool) -> None:
+        reader = TradeReader(_without_absent(mapping), Reading())
+        self.selection = selection = reader.selection
+        self._sides = reader.sides if with_side and mapping.buy_when else None
+        self._paths = {role: _path(text) for role, text in paths.items()}
+        self._amends = bool(mapping.cancel_when)
+        self.routes = [selection.route_to(Path("", Origin.TRADE)), *selection.routes()]
+        self.routes += [(*selection.route_to(at), Marker.DIGITS) for at in self._paths.values()]
+        self.routes += reader.routes() if self._sides else []
+
+    def cells(self, found: Rows) -> pl.DataFrame:
+        trades, cancels, corrections = self.selection.sort(found)
+        kinds = [
+            (None, trades),
+            *(("cancel", rows) for rows in cancels),
+            *(("correct", rows) for rows in corrections),
+        ]
+        return combined(pl.concat([self._cells(*kind) for kind in kinds]))
+
+    def _cells(self, action: str | None, rows: Rows) -> pl.DataFrame:
+        cells = {role: _texts(rows.column(path), role) for role, path in self._paths.items()}
+        frame = pl.DataFrame({"place": rows.places, "number": rows.numbers, **cells})
+        if self._amends:
+            frame = frame.with_columns(action=pl.lit(action, pl.String))
+        if self._sides:
+            signs = pl.lit(0 if (sides := self._sides(rows)) is None else sides)
+            frame = frame.with_columns(
+                side=signs.replace_strict(
+                    {1: "buy", -1: "sell"}, default=None, return_dtype=pl.String
+                )
+            )
+        if "amount" in cells and cells["amount"].has_nulls():
+            # An object with none of the fields is a heartbeat or a reply, and no damaged trade.
+            own = [role for role, path in self._paths.items() if path.origin is Origin.TRADE]
+            is_other = pl.Series([not isinstance(node, Struct) for node in rows.nodes])
+            frame = (
+                frame.filter(pl.any_horizontal(is_other, pl.col(own).is_not_null()))
+                if own
+                else frame
+            )
+        return frame
+
+
 class _Splitter:
-    """Each message goes to the first mapping that finds a trade in it."""
+    """As in the service, a trade goes to the first mapping that keeps it, and the first part of a
+    message that yields one is the only part that is read."""
 
     def __init__(
-        self, mappings: Sequence[tuple[Mapping, dict[str, str]]], guards_shape: bool = False
+        self,
+        mappings: Sequence[tuple[Mapping, dict[str, str]]],
+        with_side: bool = False,
     ) -> None:
-        self._guards_shape = guards_shape
-        self.names = {role: show(path) for role, path in mappings[0][1].items()}
-        self._finders = [
-            (
-                Selection(_without_absent(mapping)),
-                {role: _path(text) for role, text in paths.items()},
-            )
-            for mapping, paths in mappings
-        ]
-        routes = []
-        for selection, paths in self._finders:
-            routes += [selection.route_to(Path("", Origin.TRADE)), *selection.routes()]
-            routes += [(*selection.route_to(path), Marker.DIGITS) for path in paths.values()]
+        self._finders = [_Finder(mapping, paths, with_side) for mapping, paths in mappings]
+        routes = [route for finder in self._finders for route in finder.routes]
         self._reader = MessageReader(routes, MAX_JSON_BYTES)
         self._passed_over: dict[int, int] = {}  # how many in a block, by the line of the first
 
-    def closing_notes(self) -> list[str]:
+    def closing_notes(self, is_filtered: bool) -> list[str]:
         if not self._passed_over:
             return []
         count, line = sum(self._passed_over.values()), min(self._passed_over)
-        return [f"{count:,} message{'s' * (count > 1)} held no trade, the first at line {line}"]
+        trade = "trade" + " that --where keeps" * is_filtered
+        return [f"{count:,} message{'s' * (count > 1)} held no {trade}, the first at line {line}"]
 
     def cells(self, batch: Messages) -> pl.DataFrame:
         unclaimed, lines, faults = _messages(batch, self._reader)
         parts = []
-        for selection, paths in self._finders:
-            trades = selection.keep(selection.find(unclaimed))
-            if self._guards_shape:  # an object with none of the fields is a heartbeat or the like
-                found = zip(
-                    *(trades.column(p) for p in paths.values() if p.origin is Origin.TRADE),
-                    trades.nodes,
-                    strict=True,
-                )
-                trades = trades.where(
-                    [
-                        not isinstance(row[-1], Struct)
-                        or len(row) == 1
-                        or row.count(None) < len(row) - 1
-                        for row in found
-                    ]
-                )
-            columns = {role: _texts(trades.column(path), role) for role, path in paths.items()}
-            parts.append(pl.DataFrame({"line": lines[trades.places], **columns}))
-            unclaimed = unclaimed.where((~np.isin(unclaimed.places, trades.places)).tolist())
-        if len(unclaimed.places):
-            self._passed_over[int(lines[unclaimed.places[0]])] = len(unclaimed.places)
-        if faults:
-            parts.append(pl.DataFrame(faults, ["line", "fault"], orient="row"))
-        return pl.concat(parts, how="diagonal").sort("line", maintain_order=True)
+        for _, group in groupby(self._finders, lambda finder: finder.selection.search):
+            finders = list(group)
+            found = finders[0].selection.find(unclaimed)
+            cells = pl.concat([finder.cells(found) for finder in finders], how="diagonal")
+            parts.append(cells.filter(pl.col("number").is_first_distinct()))
+            unclaimed = unclaimed.where((~np.isin(unclaimed.places, cells["place"])).tolist())
+        if len(unclaimed):
+            self._passed_over[int(lines[unclaimed.places[0]])] = len(unclaimed)
+        cells = pl.concat(parts, how="diagonal").sort("place", "number")
+        cells = cells.with_columns(line=lines[cells["place"].to_numpy()]).drop("place", "number")
+        if not faults:
+            return cells
+        faulty = pl.DataFrame(faults, ["line", "fault"], orient="row")
+        return pl.concat([cells, faulty], how="diagonal").sort("line", maintain_order=True)
 
 
 def _messages(batch: Messages, reader: MessageReader) -> tuple[Rows, Ints, list[tuple[int, str]]]:
@@ -296,5 +334,5 @@ def _text(value: object, role: str) -> str | None:
         return re.sub("[\ud800-\udfff]", "\ufffd", value)
     if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
         return str(value)
-    # "an object" is refused as a number or a time, but would pass for a name.
-    return None if value is None or role == "instrument" else show(value)
+    # "an object" is refused as a number or a time, but would pass for a name or an id.
+    return None if value is None or role.endswith(("instrument", "trade_id")) else show(value)

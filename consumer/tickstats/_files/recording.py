@@ -1,39 +1,28 @@
 """The one reader: any supported file as batches of sound events, parsed on all cores."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import polars as pl
 
-from tickstats._decode.values import show
 from tickstats._errors import TickstatsError
 from tickstats._files.advice import refuse_doubtful_columns
-from tickstats._files.columns import unit_in
+from tickstats._files.amendments import amended
 from tickstats._files.delimited import delimited_table
+from tickstats._files.events import EventReader, Parsed
 from tickstats._files.messages import json_table
-from tickstats._files.numbers import find_decimal_mark, read_numbers, without_noise
 from tickstats._files.options import NO_COLUMN, Needs, ReadOptions
 from tickstats._files.source import Source, looks_like_json, read_ahead, split_messages
 from tickstats._files.tables import Table, columnar_table, no_rows
-from tickstats._files.times import SAMPLE_ROWS, TimeReader
-from tickstats._ticks import MAX_INSTRUMENT_CHARS, MAX_MAGNITUDE
+from tickstats._ticks import Floats, Mask
 
 SORTED_BATCH_ROWS = 1 << 17
-_UNDECODABLE = "\ufffd"
-_PADDING = " \t\n\0\u00a0\u3000\ufeff"
-
-
-class Parsed(NamedTuple):
-    # line, instrument (categorical), time (as given), time_ns, value and perhaps size (NaN if none)
-    events: pl.DataFrame
-    bad_rows: int = 0
-    first_bad_line: int = 0
-    first_fault: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +46,7 @@ class Recording:
                 sample = _first_cells(table)
                 if table.roles:
                     refuse_doubtful_columns(table.roles, sample)
+                _require_fields(sample, options)
                 self._reader = EventReader(table, sample, options, needs, self._source.stem)
             except BaseException:
                 self._source.close()
@@ -66,7 +56,8 @@ class Recording:
         self._good_rows = 0
         self.has_instruments = "instrument" in table.names
         self.has_epoch_times = self._reader.times.is_epoch
-        for note in table.notes:
+        self.repeats: Counter[str] = Counter()  # the trades that --dedupe left out, by instrument
+        for note in (*table.notes, *self._idle_flags(needs)):
             self.note(note)
 
     def __enter__(self) -> Self:
@@ -87,23 +78,80 @@ class Recording:
     def place(self, line: int) -> str:
         return f"{self._table.row_word} {line}"
 
-    def batches(self, sort: bool = False) -> Iterator[pl.DataFrame | None]:
-        """Events as `EventReader` gives them, and None now and then while a pipe is quiet.
+    def batches(
+        self, sort: bool = False, is_valid: Callable[[Floats], Mask] = np.isfinite
+    ) -> Iterator[pl.DataFrame | None]:
+        """Trades and amendments, less duplicates, and None now and then while a pipe is quiet.
 
-        A bad row raises after the rows before it were yielded, unless it is to be skipped.
+        The columns are line, instrument (categorical), time (as given), time_ns and value, and
+        where the file has them size (NaN if none), side, trade_id, action and new_trade_id.
+        `amendments.split` tells the trades from the rest. A bad row raises after the rows before it
+        were yielded, unless it is to be skipped. Only a valid value makes later ones duplicates.
         """
-        if not sort:
-            yield from self._in_file_order()
-            return
-        held = []
-        for events in self._in_file_order():
+        batches = self._in_file_order()
+        if self._options.format.dedupe:
+            batches = self._without_repeats(batches, is_valid)
+        return _in_time_order(batches) if sort else batches
+
+    def trades(
+        self,
+        sort: bool = False,
+        is_valid: Callable[[Floats], Mask] = np.isfinite,
+        is_live: bool = False,
+    ) -> Iterator[pl.DataFrame | None]:
+        """The same with amendments applied. `is_live`: a pipe's rows cannot wait for its end."""
+        batches = self.batches(is_valid=is_valid)
+        if self._table.may_amend:
+            is_hurried = is_live and self._source.is_pipe and not sort
+            batches = self._unamended(batches) if is_hurried else self._amended(batches)
+        return _in_time_order(batches) if sort else batches
+
+    def _amended(self, batches: Iterable[pl.DataFrame | None]) -> Iterator[pl.DataFrame | None]:
+        if unmatched := (yield from amended(batches)):
+            first = self.place(unmatched[0])
+            self.note(f"amendments that match no trade: {len(unmatched):,}, the first at {first}")
+
+    def _unamended(self, batches: Iterable[pl.DataFrame | None]) -> Iterator[pl.DataFrame | None]:
+        for events in batches:
+            if events is not None and events["action"].count():
+                row = events["action"].is_not_null().arg_true()[0]
+                yield events.head(row) if row else None
+                raise TickstatsError(
+                    f"{self.name}: {self.place(events['line'][row])} cancels or corrects a trade"
+                    " that has been printed already. --sort reads to the end first"
+                )
+            yield events
+
+    def _without_repeats(
+        self, batches: Iterable[pl.DataFrame | None], is_valid: Callable[[Floats], Mask]
+    ) -> Iterator[pl.DataFrame | None]:
+        field = "trade_id" if self._options.format.dedupe == "trade_id" else "time_ns"
+        key = pl.concat_str(pl.col("instrument").to_physical(), field, separator=" ")
+        seen: set[str] = set()
+        for events in batches:
             if events is not None:
-                held.append(events)
-            yield None
-        if held:
-            yield from (
-                pl.concat(held).sort("time_ns", maintain_order=True).iter_slices(SORTED_BATCH_ROWS)
-            )
+                counts = pl.lit(is_valid(events["value"].to_numpy()))
+                counts &= pl.col("action").is_null() if "action" in events else True
+                is_repeat = np.zeros(len(events), np.bool_)
+                for row, text in enumerate(events.select(pl.when(counts).then(key)).to_series()):
+                    if text in seen:
+                        is_repeat[row] = True
+                    elif text is not None:
+                        seen.add(text)
+                self.repeats.update(events["instrument"].filter(is_repeat))
+                events = None if is_repeat.all() else events.filter(~is_repeat)
+            yield events
+
+    def _idle_flags(self, needs: Needs) -> Iterator[str]:
+        options, times = self._options, self._reader.times
+        if options.format.flags.size not in (None, NO_COLUMN) and needs is not Needs.TICKS:
+            yield "this result has no sizes, so --field size only sets that column aside"
+        if options.timezone != "UTC" and times.is_epoch:
+            yield "--timezone changes nothing, since the times are epoch numbers"
+        if options.format.flags.time_unit and not (times.is_epoch or "date" in self._table.names):
+            yield "--time-unit changes nothing, since the times are not epoch numbers"
+        if options.encoding and self._source.columnar:
+            yield f"--encoding changes nothing, since {self._source.columnar} is always UTF-8"
 
     def _in_file_order(self) -> Iterator[pl.DataFrame | None]:
         bad, first_fault = 0, ""
@@ -165,8 +213,31 @@ def _open_table(source: Source, options: ReadOptions, with_size: bool) -> Table:
     if first is None:
         return no_rows()
     if looks_like_json(first.data):
-        return json_table(split_messages(chain([first], blocks)), options, with_size)
+        return json_table(source, split_messages(chain([first], blocks)), options, with_size)
     return delimited_table(chain([first], blocks), options, with_size)
+
+
+def _require_fields(sample: pl.DataFrame, options: ReadOptions) -> None:
+    format = options.format
+    wanted = [("--dedupe trade_id", "trade_id")] * (format.dedupe == "trade_id")
+    wanted += [("--signed-size", "size")] * format.flags.signed_size
+    for flag, role in wanted:
+        if sample["amount"].count() and not (role in sample and sample[role].count()):
+            raise TickstatsError(
+                f"{flag} finds no {role}. Say where it is with --field {role}=PATH"
+            )
+
+
+def _in_time_order(batches: Iterable[pl.DataFrame | None]) -> Iterator[pl.DataFrame | None]:
+    held = []
+    for events in batches:
+        if events is not None:
+            held.append(events)
+        yield None
+    if held:
+        yield from (
+            pl.concat(held).sort("time_ns", maintain_order=True).iter_slices(SORTED_BATCH_ROWS)
+        )
 
 
 def _first_cells(table: Table) -> pl.DataFrame:
@@ -175,109 +246,3 @@ def _first_cells(table: Table) -> pl.DataFrame:
         if len(cells := piece()):
             return cells
     return pl.DataFrame(schema={"line": pl.Int64, **dict.fromkeys(table.names, pl.String)})
-
-
-class _Check(NamedTuple):
-    fails: pl.Series
-    explain: Callable[[int], str]  # given the row's index
-
-
-class EventReader:
-    def __init__(
-        self, table: Table, sample: pl.DataFrame, options: ReadOptions, needs: Needs, stem: str
-    ) -> None:
-        flags = options.format.flags
-        self._names, self._needs, self._scale = table.names, needs, flags.price_scale
-        self._stem = stem.encode(errors="replace").decode()
-        self._instrument_type = pl.Categorical(pl.Categories.random())
-        prices = sample["amount"].gather_every(len(sample) // SAMPLE_ROWS + 1)
-        self._mark = options.decimal_mark or (
-            "." if table.decimal_point else find_decimal_mark(prices, table.witnesses)
-        )
-        self.times = TimeReader(sample, options, unit_in(table.names["timestamp"]), self._mark)
-
-    def read(self, cells: pl.DataFrame) -> Parsed:
-        """Safe to call from several threads."""
-        checks = []
-        if "fault" in cells:
-            checks.append(_Check(cells["fault"].is_not_null(), cells["fault"].__getitem__))
-        given, times_ns = self.times.read(cells)
-        checks.append(
-            _Check(times_ns.is_null(), lambda row: f"the time {self.times.explain(given[row])}")
-        )
-        columns = {
-            "line": cells["line"],
-            "time": given,
-            "time_ns": times_ns,
-            "value": self._values(cells["amount"], checks),
-            "instrument": self._instruments(cells, checks).cast(self._instrument_type),
-        }
-        if "size" in cells:
-            columns["size"] = self._sizes(cells["size"], checks)
-        events = pl.DataFrame(columns)
-        failed = [check for check in checks if check.fails.any()]
-        if not failed:
-            return Parsed(events)
-        is_bad = pl.Series(np.any([check.fails.fill_null(False) for check in failed], axis=0))
-        row = is_bad.arg_true()[0]
-        fault = next(check.explain(row) for check in failed if check.fails[row])
-        return Parsed(events.filter(~is_bad), int(is_bad.sum()), cells["line"][row], fault)
-
-    def closing_notes(self) -> list[str]:
-        """Names that may be one instrument typed in two ways, though they may be two."""
-        names = self._instrument_type.categories.to_series().sort()
-        folded = names.str.normalize("NFKC").str.to_lowercase().str.strip_suffix(".")
-        if folded.n_unique() == len(names):
-            return []
-        one, other = names.filter(folded == folded.filter(folded.is_duplicated())[0]).head(2)
-        return [f"{show(one)} and {show(other)} look alike, but are read as two instruments"]
-
-    def _values(self, texts: pl.Series, checks: list[_Check]) -> pl.Series:
-        values = read_numbers(texts, self._mark)
-
-        def unreadable(row: int) -> str:
-            is_numeric = not texts[row].strip("0123456789.,+- ")
-            advice = "; see --decimal-mark" if is_numeric else ""
-            return f"the price {show(texts[row])} is not a number{advice}"
-
-        def unusable(row: int) -> str:
-            if not texts[row]:
-                return f"the price ({self._names['amount']}) is missing"
-            return f"the price {show(texts[row])} is not a finite number within ±1e100"
-
-        checks.append(_Check(values.is_null(), unreadable))
-        if self._scale is not None:
-            scaled = (values * float(self._scale)).to_numpy()
-            values = pl.Series(without_noise(scaled, np.abs(scaled)))
-        if self._needs is not Needs.ANY_VALUES:  # to Polars, NaN is above every number
-            checks.append(_Check(values.abs() > MAX_MAGNITUDE, unusable))
-        return values
-
-    def _sizes(self, texts: pl.Series, checks: list[_Check]) -> pl.Series:
-        sizes = read_numbers(texts, self._mark)
-        is_sound = sizes.is_nan() | sizes.is_between(0, MAX_MAGNITUDE)
-        advice = f"is not a number from 0 to 1e100; --field size={NO_COLUMN} sends no sizes"
-        checks.append(
-            _Check(~is_sound.fill_null(False), lambda row: f"the size {show(texts[row])} {advice}")
-        )
-        return sizes
-
-    def _instruments(self, cells: pl.DataFrame, checks: list[_Check]) -> pl.Series:
-        if "instrument" not in cells:
-            return pl.repeat(self._stem, len(cells), eager=True)
-        names = cells["instrument"].fill_null("").str.strip_chars(_PADDING)
-        lengths = names.str.len_chars()
-        if (lengths != names.str.len_bytes()).any():
-            names = names.str.normalize("NFC")
-            advice = "is not text in the file's encoding; name that with --encoding, such as cp1252"
-            checks.append(
-                _Check(
-                    names.str.contains(_UNDECODABLE, literal=True),
-                    lambda row: f"the instrument {show(names[row])} {advice}",
-                )
-            )
-        missing = f"the instrument ({self._names['instrument']}) is missing"
-        too_long = f"the instrument is longer than {MAX_INSTRUMENT_CHARS} characters"
-        checks.append(_Check(lengths == 0, lambda _: missing))
-        checks.append(_Check(lengths > MAX_INSTRUMENT_CHARS, lambda _: too_long))
-        return names

@@ -35,7 +35,7 @@ def rolled(
     waiting: list[pl.DataFrame] = []
     failure = None
     try:
-        for events in recording.batches(sort):
+        for events in recording.trades(sort, is_live=True):
             if events is not None:
                 waiting.append(events)
             # Held rows are scanned again with each batch. Waiting for as many new ones keeps the

@@ -14,7 +14,7 @@ import threading
 import time
 import zipfile
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from importlib import import_module
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -154,6 +154,14 @@ class Source:
 
     def opening(self, size: int) -> bytes:
         return self._head + self._read(size - len(self._head), wait=True)
+
+    def may_hold(self, text: bytes, encoding: str | None) -> bool:
+        """Looks through a file, which is far quicker than parsing it. A pipe may hold anything."""
+        if self.is_pipe or self.path == "-":
+            return True
+        with closing(Source(self.path)) as again, suppress(TickstatsError):
+            return any(text in block.data for block in again.blocks(encoding))
+        return False  # damage is reported once the rows before it have been read
 
     def as_plain_file(self) -> str:
         """A path to the unpacked content, for the formats whose index is at their end."""

@@ -1,6 +1,7 @@
 """One row for each id of a recording."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -30,12 +31,13 @@ def summarize(
     store = EventStore(keep_duplicates)
     valid_counts = invalid_counts = np.zeros(0, np.int64)  # by code
     ends: list[pl.DataFrame] = []  # rows that may turn out to have an id's first or last time
-    for events in recording.batches():
+    counts = partial(is_valid, allow_negative=allow_negative)
+    for events in recording.trades(is_valid=counts):
         if events is None:
             continue
-        is_kept = is_valid(events["value"].to_numpy(), allow_negative)
+        is_kept = counts(events["value"].to_numpy())
         invalid_counts = _tally(invalid_counts, _codes(events)[~is_kept])
-        events = events.drop("line").filter(is_kept)
+        events = events.select("instrument", "time", "time_ns", "value").filter(is_kept)
         if events.is_empty():
             continue
         valid_counts = _tally(valid_counts, _codes(events))
@@ -57,6 +59,9 @@ def summarize(
         np.pad(invalid_counts, (0, len(valid_counts)))[totals.codes],
     )
     table = pl.DataFrame(dict(zip(_SCHEMA, columns, strict=True)), _SCHEMA)
+    if recording.repeats:
+        repeats = pl.col("id").replace_strict(recording.repeats, default=0, return_dtype=pl.Int64)
+        table = table.with_columns(pl.col("duplicates") + repeats)
     return table.sort("id"), int(invalid_counts.sum())
 
 

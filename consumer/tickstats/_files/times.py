@@ -8,15 +8,13 @@ from itertools import pairwise
 
 import polars as pl
 
-from tickstats._decode.times import MAX_NS, NS_PER_UNIT, TimeUnit
+from tickstats._decode.times import MAX_NS, NS_PER_UNIT, UNIT_LIMITS, TimeUnit, unit_of
 from tickstats._decode.values import show
 from tickstats._errors import TickstatsError
 from tickstats._files.numbers import plain_digits
 from tickstats._files.options import DecimalMark, ReadOptions
 
 SAMPLE_ROWS = 2_000
-# An epoch number is in the first unit whose limit it is below.
-_UNIT_LIMITS: dict[TimeUnit, int] = {"s": 10**11, "ms": 10**14, "us": 10**17, "ns": MAX_NS}
 # All that a spreadsheet keeps of a long number that it shows as 1.69393E+12.
 _ROUNDED_OFF = r"^\d(?:[.,]\d{1,5})?E\+\d\d$"
 _CLOCK_DIRECTIVE = re.compile(r"%[-_0]?[HIklTRXrcs+]")
@@ -171,7 +169,7 @@ class TimeReader:
         if epochs.has_nulls() or epochs.is_empty():
             return None
         lowest, highest = int(epochs.to_numpy().min()), int(epochs.to_numpy().max())
-        factor, other = (NS_PER_UNIT[self._unit or _unit_of(end)] for end in (highest, lowest))
+        factor, other = (NS_PER_UNIT[self._unit or unit_of(end)] for end in (highest, lowest))
         is_uniform = lowest >= 0 and factor == other and highest * factor <= MAX_NS
         return epochs * factor if is_uniform else None
 
@@ -184,16 +182,12 @@ class TimeReader:
         else:
             times_ns = billionths
             magnitudes = billionths.cast(pl.Float64).abs() / 1e9
-            for coarser, unit in pairwise(_UNIT_LIMITS):
-                is_finer = magnitudes >= _UNIT_LIMITS[coarser]
+            for coarser, unit in pairwise(UNIT_LIMITS):
+                is_finer = magnitudes >= UNIT_LIMITS[coarser]
                 if is_finer.any():
                     finer_ns = billionths // (10**9 // NS_PER_UNIT[unit])
                     times_ns = finer_ns.zip_with(is_finer, times_ns)
         return times_ns.cast(pl.Int64, strict=False)
-
-
-def _unit_of(epoch: int) -> TimeUnit:
-    return next(unit for unit, limit in _UNIT_LIMITS.items() if epoch < limit or unit == "ns")
 
 
 def _fits(sample: pl.Series, unit: TimeUnit) -> bool:
@@ -216,7 +210,7 @@ def _refuse_two_readings(sample: pl.Series) -> None:
         readings[rf"^{_HHMM}[0-5]\d(?:\d{{3}})+$"] = "%H%M%S%f"
     for pattern, time_format in readings.items():
         if len(sample) and sample.str.contains(pattern).all():
-            unit = _unit_of(int(sample[0]))
+            unit = unit_of(int(sample[0]))
             if int(max(sample, key=int)) * NS_PER_UNIT[unit] > MAX_NS:
                 raise TickstatsError(
                     f"the time {show(sample[0])} is no epoch number. If it is a date or a time of"

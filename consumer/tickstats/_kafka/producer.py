@@ -21,10 +21,10 @@ from tickstats._kafka.settings import (
 )
 from tickstats._service.log import RESET_HEADER, RESET_KEY, Layout, Partition, Survey
 from tickstats._service.writes import MaybeWrittenError, NotWrittenError, Receipt
-from tickstats._ticks import Tick
+from tickstats._ticks import Amendment, Tick
 
 # A feed paces itself, and yields at least every 100 ms so that a stop is noticed.
-Feed = Iterable[Sequence[Tick]]
+Feed = Iterable[Sequence[Tick | Amendment]]
 
 _CONNECT_TIMEOUT_S = 10.0
 _FLUSH_AFTER_STOP_S = 2.0
@@ -220,7 +220,11 @@ def _send(producer: Producer, topic: str, feed: Feed, must_end: Callable[[], boo
         for tick in ticks:
             while not must_end():
                 try:
-                    producer.produce(topic, encode(tick), tick.instrument)
+                    producer.produce(
+                        topic,
+                        encode(tick if isinstance(tick, Tick) else _record(tick)),
+                        tick.instrument,
+                    )
                 except BufferError:
                     producer.poll(0.01)
                 else:
@@ -230,6 +234,19 @@ def _send(producer: Producer, topic: str, feed: Feed, must_end: Callable[[], boo
         if must_end():
             break
     return sent
+
+
+def _record(amendment: Amendment) -> dict[str, object]:
+    is_cancel = amendment.new_price is None
+    record = {
+        "action": "cancel" if is_cancel else "correct",
+        "instrument": amendment.instrument,
+        "amount": amendment.price if is_cancel else amendment.new_price,
+        "timestamp": amendment.timestamp_ms,
+        "size": amendment.new_size,
+        "trade_id": amendment.trade_id,
+    }
+    return {name: value for name, value in record.items() if value is not None}
 
 
 def _wait_for_topic(
