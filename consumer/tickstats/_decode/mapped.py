@@ -1,5 +1,6 @@
 """The decoder for any list of mappings, and a way to keep slow messages off the event loop."""
 
+import gc
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -145,7 +146,7 @@ class BackgroundDecoder:
         subject = (record.offset(), record.key(), record.timestamp(), values, self.recoveries())
         started_on, work = self._started.pop(partition, (None, None))
         if work is None or started_on != subject:
-            work = self._thread.submit(self._decoder.decode, records, values)
+            work = self._thread.submit(self._decode_uncollected, records, values)
             wait([work], _LARGE_MESSAGE_WAIT_S)
         if work.done():
             return work.result()
@@ -153,3 +154,13 @@ class BackgroundDecoder:
         held = self._decoder.decode([], [])
         held.held_from, held.waiting = 0, "a large message is being decoded"
         return held
+
+    def _decode_uncollected(self, records: Sequence[Record], values: list[bytes | None]) -> Decoded:
+        """A flood of small arrays sets the collector off inside one call that keeps the GIL."""
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return self._decoder.decode(records, values)
+        finally:
+            if was_enabled:
+                gc.enable()

@@ -20,7 +20,8 @@ DECODE_ERRORS = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
 # What Python's and Windows' writers put into otherwise sound JSON.
 _NEARLY_JSON = re.compile(rb"NaN|Infinity|\\u[dD]|\xef\xbb\xbf")
 _BARE_NAN = re.compile(rb"NaN[,}\]]")
-_decode_nearly_json = json.JSONDecoder(parse_float=Decimal).raw_decode
+# By way of Python code, so that other threads get their turn during a long message.
+_decode_nearly_json = json.JSONDecoder(parse_float=lambda text: Decimal(text)).raw_decode
 
 
 class Unreadable(msgspec.Struct, gc=False):

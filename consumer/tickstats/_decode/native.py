@@ -1,8 +1,8 @@
 """Our own format: a strict decoder for the usual spelling, with the general one behind it."""
 
+import struct
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
-from itertools import repeat
 from operator import iadd
 from typing import Annotated, Any
 
@@ -24,22 +24,25 @@ from tickstats._decode.protocol import (
 from tickstats._decode.times import MAX_NS, NS_PER_MS, UNIT_LIMITS
 from tickstats._decode.trades import Reading
 from tickstats._decode.values import SIDE_SIGNS
-from tickstats._ticks import Sides, Ticks, floats, ints
+from tickstats._ticks import Floats, Side, Sides, Ticks, floats, ints
 
 # Once this many messages of a run have failed the strict decoder, and they are a third of those
 # tried, the rest go straight to the general one rather than being decoded twice.
 _STRICT_PATIENCE = 8
-_SIDE_BYTES = {side: sign % 256 for side, sign in SIDE_SIGNS.items()}
+_SIDE_BYTES = {None: 0} | {side: sign % 256 for side, sign in SIDE_SIGNS.items()}
 
 
 @cache
-def _strict_decoder(price_key: str, with_trade_id: bool) -> Callable[[Any], Any]:
+def _strict_decoder(
+    price_key: str, has_our_sides: bool, with_trade_id: bool
+) -> Callable[[Any], Any]:
     fields: list[Any] = [
         ("instrument", Instrument),
         ("price", Price),
         ("timestamp", Annotated[int, msgspec.Meta(ge=UNIT_LIMITS["s"], le=MAX_NS // NS_PER_MS)]),
-        ("size", Size | None, None),
-        ("side", str | int | None, None),
+        ("size", Size | None, 0.0),
+        # A literal is read without building a string.
+        ("side", (Side if has_our_sides else str) | int | None, None),
         # Declared so that a tick with both names for its price, and any amendment, fails here.
         ("other_price", None, None),
         ("action", None, None),
@@ -58,10 +61,14 @@ class NativeDecoder:
         return 0
 
     def decode(self, records: Sequence[Record], values: list[bytes | None]) -> Decoded:
-        # A wrong guess costs only time.
-        price_key = "price" if values and b'"price"' in (values[0] or b"")[:500] else "amount"
-        needs_ids = self._reading.with_trade_ids or self._reading.identity == "trade_id"
-        messages, unusual = _decode_strictly(_strict_decoder(price_key, needs_ids), values)
+        # The first message stands for all. A wrong guess costs only time.
+        opening = (values[0] or b"")[:500] if values else b""
+        decode = _strict_decoder(
+            "price" if b'"price"' in opening else "amount",
+            b'"side"' not in opening or b'"buy"' in opening or b'"sell"' in opening,
+            self._reading.with_trade_ids or self._reading.identity == "trade_id",
+        )
+        messages, unusual = _decode_strictly(decode, values)
         if not unusual:
             return self._columns(messages)
         if not messages:
@@ -89,8 +96,8 @@ class NativeDecoder:
             instruments,
             floats([tick.price for tick in usual]),
             ints([tick.timestamp for tick in usual]),
-            floats([tick.size or 0.0 for tick in usual]),
-            _sides([tick.side for tick in usual]),
+            _sizes(usual),
+            _sides(usual),
         )
         decoded = Decoded(ticks)
         if self._reading.identity == "timestamp":
@@ -102,11 +109,21 @@ class NativeDecoder:
         return decoded
 
 
-def _sides(sent: list[Any]) -> Sides | None:
-    if not any(sent):
+def _sizes(usual: list[Any]) -> Floats:
+    try:
+        return floats([tick.size for tick in usual])
+    except struct.error:  # a null
+        return floats([tick.size or 0.0 for tick in usual])
+
+
+def _sides(usual: list[Any]) -> Sides | None:
+    if not (usual and usual[0].side) and not [tick for tick in usual if tick.side is not None]:
         return None
-    sides = np.frombuffer(bytes(map(_SIDE_BYTES.get, sent, repeat(0))), np.int8)
-    return sides if sides.any() else None
+    try:
+        signs = bytearray([_SIDE_BYTES[tick.side] for tick in usual])
+    except KeyError:
+        signs = bytearray([_SIDE_BYTES.get(tick.side, 0) for tick in usual])
+    return np.frombuffer(signs, np.int8) if any(signs) else None
 
 
 def _decode_strictly(

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache, reduce
 from itertools import chain, compress, count, repeat
-from operator import or_
+from operator import not_, or_
 from typing import Any, NamedTuple
 
 import msgspec
@@ -161,6 +161,8 @@ class Rows:
     def where(self, keep: list[bool]) -> "Rows":
         if all(keep):
             return self
+        if not any(keep):
+            return self.at([], self.places[:0])
         mask = as_mask(keep)
         nodes = list(compress(self.nodes, keep))
         return Rows(self.records, self.messages, nodes, self.places[mask], self.numbers[mask])
@@ -196,11 +198,13 @@ class Filter:
         return rows.where(self.holds(rows.column(self.path)))
 
     def holds(self, column: list[Any]) -> list[bool]:
+        if column and column[0] is None and column.count(None) == len(column):
+            return [(None in self._others) != self._negated] * len(column)
         try:
             found = self._find_quickly(column)
         except TypeError:  # objects, or arrays among other values
             found = list(map(self._is_or_holds_wanted, column))
-        return [not hit for hit in found] if self._negated else found
+        return list(map(not_, found)) if self._negated else found
 
     def _find_quickly(self, column: list[Any]) -> list[bool]:
         wanted = self._others
@@ -249,6 +253,7 @@ class Selection:
         self._trade_filters = [each for each in filters if each.path.origin is not Origin.MESSAGE]
         self._cancels = [Filter(condition) for condition in mapping.cancel_when]
         self._corrections = [Filter(mapping.correction.when)] if mapping.correction else []
+        self._amendment_paths = {each.path for each in self._cancels + self._corrections}
         self._route = _route_to_trades(mapping)
         self._sort_by = Path.parse(mapping.trade_id or "trade_id") if mapping.sorts_by_id else None
         # Selections that share this find the same rows.
@@ -286,8 +291,12 @@ class Selection:
         return self.sort(found).trades
 
     def sort(self, found: Rows) -> Kinds:
-        found, cancels = self._take_out(found, self._cancels)
-        found, corrections = self._take_out(found, self._corrections)
+        cancels: list[Rows] = []
+        corrections: list[Rows] = []
+        columns = {path: found.column(path) for path in self._amendment_paths}
+        if any(any(test.holds(columns[test.path])) for test in self._cancels + self._corrections):
+            found, cancels = self._take_out(found, self._cancels)
+            found, corrections = self._take_out(found, self._corrections)
         for trade_filter in self._trade_filters:
             found = trade_filter.apply(found)
         return Kinds(found, cancels, corrections)
