@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from statistics import median
 
 import click
+from click.core import ParameterSource
 
 from tickstats._check import samples
 from tickstats._check.trial import Finding, Outcome, advise, try_format, warnings
@@ -20,6 +21,7 @@ from tickstats._errors import TickstatsError
 from tickstats._files.source import Source, looks_like_json
 from tickstats._kafka.settings import KafkaSettings
 from tickstats._units import format_duration
+from tickstats_cli.config import all_topics, config_option
 from tickstats_cli.kafka_options import kafka_options, topic_name
 from tickstats_cli.mapping_options import topic_format_options
 
@@ -44,6 +46,7 @@ _NOTABLE_LEAD_MS = 2_000
     help="The topic to sample. Repeatable.",
 )
 @topic_format_options
+@config_option
 @click.option(
     "--messages",
     type=click.IntRange(1, 100_000),
@@ -57,14 +60,49 @@ def check(
     kafka: KafkaSettings | None,
     topic: tuple[str, ...],
     format: Format,
+    feeds: dict[str, Format],
     messages: int,
     show_all: bool,
 ) -> None:
     """Show how a topic's latest messages decode, or why not.
 
     With FILE (- for standard input), try its JSON messages instead, one on each line.
-    The exit status is 1 when none gives a tick.
+    The exit status is 1 when none gives a tick, or none of some feed in --config.
     """
+    source_of = click.get_current_context().get_parameter_source
+    if file is not None and ParameterSource.COMMANDLINE not in map(
+        source_of, ("brokers", "kafka_config")
+    ):
+        kafka = None  # named by --config, for the service
+    topics = (
+        topic if source_of("topic") is ParameterSource.COMMANDLINE else all_topics(topic, feeds)
+    )
+    if not feeds or len(topics) == 1:
+        _check(file, kafka, topics, feeds.get(topics[0], format), messages, show_all)
+    elif file is not None:
+        raise click.UsageError(
+            f"Say which feed the file is of, with --topic {' or '.join(topics)}."
+        )
+    else:
+        failed = []
+        for one in topics:
+            click.echo(f"\n== {one}")
+            try:
+                _check(None, kafka, (one,), feeds.get(one, format), messages, show_all)
+            except TickstatsError as error:
+                failed.append(f"{one}: {error}")
+        if failed:
+            raise TickstatsError("\n".join(failed))
+
+
+def _check(
+    file: str | None,
+    kafka: KafkaSettings | None,
+    topic: tuple[str, ...],
+    format: Format,
+    messages: int,
+    show_all: bool,
+) -> None:
     if file is not None and kafka is None:
         # A file has no record keys. A stand-in lets the rest of such a mapping be tried.
         key = b"(key)" if RECORD_KEY in format.flags.fields.values() else None

@@ -41,6 +41,8 @@ def _name_variable(error: click.BadParameter) -> None:
         return
     if error.ctx.get_parameter_source(name) is ParameterSource.ENVIRONMENT:
         error.param_hint = f"TICKSTATS_{name.upper()} ({error.param.opts[-1]})"
+    elif error.ctx.get_parameter_source(name) is ParameterSource.DEFAULT_MAP:
+        error.param_hint = f"{error.param.opts[-1].removeprefix('--')} in --config"
 
 
 @click.group(

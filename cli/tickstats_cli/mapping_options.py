@@ -182,49 +182,57 @@ _TOPIC_OPTIONS = (
 )
 
 
-def _with_options(command: Command, options: tuple[Callable[[Command], Command], ...]) -> Command:
-    for option in reversed(options):
-        command = option(command)
-    return command
+_MAPPING_FLAGS = (
+    *("format", "field", "each", "where", "time_unit", "price_scale"),
+    *("buy_when", "signed_size", "cancel_when"),
+)
+FORMAT_FLAGS = (*_MAPPING_FLAGS, "timezone", "schema_registry", "schema_registry_setting", "dedupe")
 
 
 def mapping_options(command: Command) -> Command:
     """Adds the mapping flags, and passes them as `format: Format`. Paths are not yet checked."""
-
-    @functools.wraps(command)
-    def with_format(*args: Any, **given: Any) -> Any:
-        flags = Mapping(
-            each=given.pop("each"),
-            where=given.pop("where"),
-            time_unit=given.pop("time_unit"),
-            price_scale=given.pop("price_scale"),
-            buy_when=given.pop("buy_when"),
-            signed_size=given.pop("signed_size"),
-            cancel_when=given.pop("cancel_when"),
-            **given.pop("field"),
-        )
-        if flags.buy_when and flags.signed_size:
-            raise click.UsageError("--buy-when and --signed-size both give the side: choose one")
-        return command(*args, format=Format(given.pop("format"), flags), **given)
-
-    return _with_options(with_format, _MAPPING_OPTIONS)
+    return _with_format(command, _MAPPING_OPTIONS, _MAPPING_FLAGS, _mapping_format)
 
 
 def topic_format_options(command: Command) -> Command:
     """The mapping flags and those that only a topic has, passed as a checked `format: Format`."""
+    return _with_format(command, _MAPPING_OPTIONS + _TOPIC_OPTIONS, FORMAT_FLAGS, topic_format)
 
+
+def _with_format(
+    command: Command,
+    options: tuple[Callable[[Command], Command], ...],
+    names: tuple[str, ...],
+    build: Callable[[dict[str, Any]], Format],
+) -> Command:
     @functools.wraps(command)
-    def with_topic_format(*args: Any, format: Format, **given: Any) -> Any:
-        check_paths(format)
-        registry = _registry(given.pop("schema_registry"), given.pop("schema_registry_setting"))
-        format = replace(
-            format, dedupe=given.pop("dedupe"), registry=registry, timezone=given.pop("timezone")
-        )
-        if format.dedupe == "trade_id" and format.preset != OWN_FORMAT:
-            _require_trade_id(format)
+    def with_format(*args: Any, **given: Any) -> Any:
+        format = build({name: given.pop(name) for name in names})
         return command(*args, format=format, **given)
 
-    return mapping_options(_with_options(with_topic_format, _TOPIC_OPTIONS))
+    decorated: Command = with_format
+    for option in reversed(options):
+        decorated = option(decorated)
+    return decorated
+
+
+def _mapping_format(given: dict[str, Any]) -> Format:
+    if given["buy_when"] and given["signed_size"]:
+        raise click.UsageError("--buy-when and --signed-size both give the side: choose one")
+    flags = Mapping(
+        **{name: given[name] for name in _MAPPING_FLAGS if name not in ("format", "field")}
+    )
+    return Format(given["format"], flags.with_fields(given["field"]))
+
+
+def topic_format(given: dict[str, Any]) -> Format:
+    """From the parsed values of FORMAT_FLAGS."""
+    format = _mapping_format(given)
+    check_paths(format)
+    if given["dedupe"] == "trade_id" and format.preset != OWN_FORMAT:
+        _require_trade_id(format)
+    registry = _registry(given["schema_registry"], given["schema_registry_setting"])
+    return replace(format, dedupe=given["dedupe"], registry=registry, timezone=given["timezone"])
 
 
 def _registry(urls: str | None, settings: tuple[str, ...]) -> RegistrySettings | None:

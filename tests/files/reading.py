@@ -3,7 +3,7 @@
 import polars as pl
 
 from tickstats._decode.format import Format
-from tickstats._decode.mapping import Mapping
+from tickstats._decode.mapping import FIELD_NAMES, Mapping
 from tickstats._files.options import Needs, ReadOptions
 from tickstats._files.recording import Listener, Recording
 
@@ -11,7 +11,9 @@ SILENT = Listener(lambda text: None, lambda rows, fraction: None)
 
 
 def options(flags=None, **others):
-    return ReadOptions(Format(flags=Mapping(**(flags or {}))), **others)
+    flags = dict(flags or {})
+    paths = {name: flags.pop(name) for name in FIELD_NAMES if name in flags}
+    return ReadOptions(Format(flags=Mapping(**flags).with_fields(paths)), **others)
 
 
 def read(path, *columns, flags=None, needs=Needs.FINITE_VALUES, **others):

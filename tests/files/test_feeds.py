@@ -77,7 +77,9 @@ RECORDINGS = {
         ],
     ),
     "signed sizes": (
-        Format(flags=Mapping(where=(Condition("1", ("te",)),), signed_size=True, **POSITIONS)),
+        Format(
+            flags=Mapping(where=(Condition("1", ("te",)),), signed_size=True).with_fields(POSITIONS)
+        ),
         [[7, "te", [T, 0.5, 3]], [7, "tu", [T, 0.5, 3]], [7, "hb"], [7, "te", [T, -2, 4]]],
     ),
     "a flag for the side": (

@@ -112,6 +112,9 @@ SHAPES = {
         "size": 5,
         "symbol": "X",
     },
+    "--field instrument=symbol --field amount=price --field size=amount --field trade_id=id": (
+        LooseRecord(encode({"symbol": "X", "amount": 5, "price": 12.34, "timestamp": T}), b"trades")
+    ),
     "--format finnhub --field timestamp=@timestamp": LooseRecord(
         encode({"type": "trade", "data": [{**FINNHUB, "t": T - 900_000}]}), time_ms=T
     ),

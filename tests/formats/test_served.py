@@ -1,6 +1,9 @@
 """Other people's topics, through real Kafka and `tickstats serve`."""
 
 import random
+import re
+import subprocess
+import sys
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
@@ -10,8 +13,9 @@ import pytest
 from tests.formats import schemas
 from tests.formats.decoding import tick
 from tests.formats.publishing import now_ms, publish
-from tests.formats.test_feeds import CHATTER
+from tests.formats.test_feeds import CHATTER, MANUAL
 from tests.support.registry import SmallRegistry
+from tests.support.tools import find_program
 from tests.support.waiting import wait_until
 
 
@@ -146,3 +150,22 @@ def test_a_registry_outage_shows_as_lag_and_drops_nothing(kafka, serve):
         assert statistics(service.wait_ready())["count"] == 2_015
         assert "hunter2" not in said + service.log()
         assert statistics(serve(*flags, "--schema-registry", url))["count"] == 2_015
+
+
+def test_the_manuals_producers_write_one_instrument_to_one_partition(kafka, serve):
+    topic = kafka.create_topic(partitions=6)
+    manual = MANUAL.replace("localhost:9092", kafka.address)
+    python, shell = re.findall(r"```\w+\n(.*?)```", manual, re.DOTALL)[:2]
+    kcat = find_program("kcat")
+    subprocess.run([sys.executable, "-c", python.replace('"ticks"', repr(topic))], check=True)
+    subprocess.run(["sh", "-c", shell.replace("-t ticks", f"-t {topic}")], check=True)
+
+    service = serve("--brokers", kafka.address, "--topic", topic)
+    (figures,) = service.http.get("/instruments").json()["instruments"]
+    assert (figures["count"], figures["volume"], figures["max"]) == (2, 150, 12.4)
+    service.http.post("/ticks", json=tick(timestamp=now_ms())).raise_for_status()
+    listing = [kcat, "-C", "-e", "-b", kafka.address, "-t", topic, "-f", "%k %p\n"]
+    written = subprocess.run(
+        listing, check=True, capture_output=True, text=True
+    ).stdout.splitlines()
+    assert (len(written), len(set(written))) == (3, 1)

@@ -77,7 +77,7 @@ def warnings(format: Format, samples: Sequence[Sample], findings: Sequence[Findi
     found += dict.fromkeys(finding.warning for finding in findings if finding.warning)
     if format.preset == OWN_FORMAT and any(finding.tick for finding in findings):
         trades = advice.kept_trades(texts, format.flags)
-        for price in [format.flags.amount] if format.flags.amount else ["amount", "price"]:
+        for price in [format.flags.price] if format.flags.price else ["amount", "price"]:
             if mixture := advice.unsettled_mixture(trades, price, format.flags):
                 found.append(f"the sample {mixture}. {mixture.remedy}")
     return found

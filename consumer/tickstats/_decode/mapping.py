@@ -6,7 +6,15 @@ from typing import Any
 
 from tickstats._decode.times import TimeUnit
 
-FIELD_NAMES = ("instrument", "amount", "timestamp", "size", "trade_id")
+# The fields as our own records and --field name them, and the attribute of Mapping for each.
+_ATTRIBUTES = {
+    "instrument": "instrument",
+    "amount": "price",
+    "timestamp": "timestamp",
+    "size": "size",
+    "trade_id": "trade_id",
+}
+FIELD_NAMES = tuple(_ATTRIBUTES)
 RECORD_KEY = "@key"
 RECORD_TIME = "@timestamp"
 OWN_FORMAT = "tickstats"
@@ -39,7 +47,7 @@ class Mapping:
     each: str | None = None
     where: tuple[Condition, ...] = ()
     instrument: str | None = None
-    amount: str | None = None
+    price: str | None = None
     timestamp: str | None = None
     size: str | None = None
     trade_id: str | None = None
@@ -66,7 +74,11 @@ class Mapping:
     @property
     def fields(self) -> dict[str, str]:
         """The path of each field that has been given one."""
-        return {name: path for name in FIELD_NAMES if (path := getattr(self, name)) is not None}
+        paths = {name: getattr(self, attribute) for name, attribute in _ATTRIBUTES.items()}
+        return {name: path for name, path in paths.items() if path is not None}
+
+    def with_fields(self, paths: dict[str, Any]) -> "Mapping":
+        return replace(self, **{_ATTRIBUTES[name]: path for name, path in paths.items()})
 
 
 def _is(path: str, *values: str) -> Condition:
@@ -88,7 +100,7 @@ def _binance(each: str | None, event: str, trade_id: str) -> Mapping:
         each=each,
         where=(_is("e", event), *on_the_book),
         instrument="s",
-        amount="p",
+        price="p",
         size="q",
         timestamp="T",
         trade_id=trade_id,
@@ -97,9 +109,9 @@ def _binance(each: str | None, event: str, trade_id: str) -> Mapping:
 
 
 _COINBASE = Mapping(
-    instrument="product_id", amount="price", size="size", timestamp="time", trade_id="trade_id"
+    instrument="product_id", price="price", size="size", timestamp="time", trade_id="trade_id"
 )
-_CONSOLIDATED = Mapping(amount="p", size="s", timestamp="t", trade_id="i", id_scope=("x",))
+_CONSOLIDATED = Mapping(price="p", size="s", timestamp="t", trade_id="i", id_scope=("x",))
 
 # To add a feed, add an entry here and a row to docs/formats.md.
 PRESETS: dict[str, tuple[Mapping, ...]] = {
@@ -136,7 +148,7 @@ PRESETS: dict[str, tuple[Mapping, ...]] = {
             each="data",
             where=(_is("$.channel", "trade"),),
             instrument="symbol",
-            amount="price",
+            price="price",
             size="qty",
             timestamp="timestamp",
             trade_id="trade_id",
@@ -148,7 +160,7 @@ PRESETS: dict[str, tuple[Mapping, ...]] = {
             each="data",
             where=(_is("$.type", "trade"),),
             instrument="s",
-            amount="p",
+            price="p",
             size="v",
             timestamp="t",
         ),
@@ -188,7 +200,7 @@ def resolve(preset: str, flags: Mapping) -> tuple[Mapping, ...]:
     mappings = PRESETS[preset]
     given: dict[str, Any] = {
         name: value
-        for name in ("each", *FIELD_NAMES, "time_unit", "price_scale")
+        for name in ("each", *_ATTRIBUTES.values(), "time_unit", "price_scale")
         if (value := getattr(flags, name)) is not None
     }
     if flags.size is not None:

@@ -3,7 +3,7 @@
 import json
 import re
 from codecs import BOM_UTF8
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -12,8 +12,9 @@ import msgspec
 from tickstats._decode.paths import Route, message_type
 from tickstats._decode.protocol import Reason
 
-# Kafka's own default limit. It bounds the time that one message can hold the event loop.
+# Kafka's own default limit. It bounds the time that one message takes.
 MAX_MESSAGE_BYTES = 1_000_000
+_LONG_MESSAGE_BYTES = 200_000
 # msgspec raises all of these: for bad JSON, bad UTF-8, no bytes at all and deep nesting.
 DECODE_ERRORS = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
 
@@ -69,11 +70,14 @@ class MessageReader:
         self._holder_type: Any = msgspec.defstruct("Holder", holds, array_like=True)
         json_type = message_type(routes, from_json=True)
         self._decode = msgspec.json.Decoder(json_type, float_hook=str).decode
+        sharing_type = message_type(routes, from_json=True, shares_gil=True)
+        self._decode_long = msgspec.json.Decoder(sharing_type, float_hook=str).decode
 
     def read_all(self, values: Sequence[Any]) -> list[Any] | None:
         """The usual case, at speed. None: some message needs `read`."""
         try:
-            messages = list(map(self._decode, values)) if all_small(values) else None
+            decode = self._decode_for(values[0]) if len(values) == 1 else self._decode
+            messages = list(map(decode, values)) if all_small(values) else None
         except DECODE_ERRORS:
             return None
         return None if messages and str in set(map(type, messages)) else messages
@@ -86,7 +90,7 @@ class MessageReader:
         if _BARE_NAN.search(value) and (message := self._read_nearly_json(value)) is not None:
             return message
         try:
-            message = self._decode(value)
+            message = self._decode_for(value)(value)
             return ENCODED_TWICE if is_json_text(message) else message
         except msgspec.ValidationError:  # the type admits everything but numbers like 1e999
             detail = "a number is out of range"
@@ -101,6 +105,9 @@ class MessageReader:
                 return Unreadable(Reason.MALFORMED, detail)
         message = self._read_nearly_json(value)
         return Unreadable(Reason.MALFORMED, detail) if message is None else message
+
+    def _decode_for(self, value: bytes) -> Callable[[bytes], Any]:
+        return self._decode_long if len(value) > _LONG_MESSAGE_BYTES else self._decode
 
     def _read_nearly_json(self, value: bytes) -> Any:
         """The standard library lets NaN and its like through, so they cost only their own trade."""

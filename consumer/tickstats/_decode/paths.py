@@ -65,8 +65,12 @@ def is_index(step: str) -> bool:
     return _INDEX.fullmatch(step) is not None
 
 
-def message_type(routes: Iterable[Route], *, from_json: bool) -> Any:
-    """A type for JSON text, or else for objects that have already been deserialized."""
+def message_type(routes: Iterable[Route], *, from_json: bool, shares_gil: bool = False) -> Any:
+    """A type for JSON text, or else for objects that have already been deserialized.
+
+    With `shares_gil`, each object runs a little Python, which gives other threads their turn.
+    """
+    methods = {"__post_init__": lambda _: None} if shares_gil else {}
 
     @cache
     def shape(routes: frozenset[Route]) -> Any:
@@ -86,17 +90,19 @@ def message_type(routes: Iterable[Route], *, from_json: bool) -> Any:
         item = shape(frozenset(items)) if items else Any
         array = list[item]  # type: ignore[valid-type]
         return reduce(
-            or_, [_struct(members) if members else dict, array, str, int, float, bool, None]
+            or_,
+            [_struct(members, methods) if members else dict, array, str, int, float, bool, None],
         )
 
     return shape(frozenset(routes))
 
 
-def _struct(members: dict[str, Any]) -> type:
+def _struct(members: dict[str, Any], methods: dict[str, Any]) -> type:
     return msgspec.defstruct(
         "Node",
         [(_attribute(key), kind, None) for key, kind in members.items()],
         rename={_attribute(key): key for key in members},
+        namespace=methods,
         eq=False,
         gc=False,
     )

@@ -97,7 +97,7 @@ class TradeReader:
     def routes(self) -> list[Route]:
         paths = [*self._paths.values(), *self._id_scope, *self._naming]
         paths += [test.path for test in self._side_tests]
-        paths += [_PRICE] if self._mapping.amount is None else []
+        paths += [_PRICE] if self._mapping.price is None else []
         time_route = (*self.selection.route_to(self._paths["timestamp"]), Marker.DIGITS)
         return [*self.selection.routes(), *map(self.selection.route_to, paths), time_route]
 
@@ -242,7 +242,7 @@ class TradeReader:
     def _prices(self, name: str, rows: Rows, check: ColumnChecker) -> Floats:
         column, label = self._column(name, rows, check), self._labels[name]
         # Our own format has two names for the price.
-        others = rows.column(_PRICE) if name == "amount" and not self._mapping.amount else []
+        others = rows.column(_PRICE) if name == "amount" and not self._mapping.price else []
         if others.count(None) < len(others):
             if column.count(None) == len(column):
                 column, label = others, "price"

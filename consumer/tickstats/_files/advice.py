@@ -281,7 +281,7 @@ def propose(texts: Sequence[bytes | None], format: Format, trial: Trial) -> Prop
                 says_trade,
                 bool(mapping.instrument),
                 ticks,
-                -len(mapping.amount or ""),
+                -len(mapping.price or ""),
             )
             ranked.append((merit, Proposal(tried, ticks, remarks.strip())))
     return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
@@ -334,7 +334,7 @@ def _complete(
     ):
         where += mixture.where
     return (
-        replace(start, where=where, signed_size=is_signed, **named),
+        replace(start, where=where, signed_size=is_signed).with_fields(named),
         remarks,
         bool(said & _TRADE_WORDS),
     )

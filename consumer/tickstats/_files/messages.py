@@ -188,7 +188,7 @@ def _usual_roles(texts: list[bytes], sample: _Sample, with_size: bool) -> Roles:
 
 def _is_all(price: str, trades: list[Leaves], sample: _Sample) -> bool:
     proposed = sample.proposal.format.flags if sample.proposal else None
-    if proposed and (proposed.each, proposed.amount) != (sample.format.flags.each, price):
+    if proposed and (proposed.each, proposed.price) != (sample.format.flags.each, price):
         return False
     return 2 * sum(price in trade for trade in trades) > len(trades)
 
@@ -202,7 +202,7 @@ def _without_absent(mapping: Mapping) -> Mapping:
     absent: dict[str, Any] = {
         role: None for role, path in mapping.fields.items() if path == NO_COLUMN
     }
-    return replace(mapping, **absent)
+    return mapping.with_fields(absent)
 
 
 def _path(text: str) -> Path:
