@@ -99,6 +99,10 @@ class LocalJvm:
         self._process.kill()
         self._process.wait()
 
+    def stop(self):
+        self._process.terminate()
+        self._process.wait()
+
     def freeze(self):
         self._process.send_signal(signal.SIGSTOP)
         os.waitpid(self._process.pid, os.WUNTRACED)

@@ -1,4 +1,4 @@
-"""A broker that wants SCRAM over TLS and checks ACLs, with a plain listener for its owner."""
+"""A broker that wants SCRAM or tokens over TLS and checks ACLs. Its owner has a plain listener."""
 
 import datetime
 import ipaddress
@@ -36,7 +36,13 @@ class SecureKafka(Kafka):
         self.ca_file.write_text(certificate)
         super().__init__(
             {
-                "sasl.enabled.mechanisms": MECHANISM,
+                "sasl.enabled.mechanisms": f"{MECHANISM},OAUTHBEARER",
+                # It takes unsigned tokens, and wants a new one from a client when the last expires.
+                "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": (
+                    "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required "
+                    'unsecuredLoginStringClaim_sub="broker";'
+                ),
+                "listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms": 3_600_000,
                 f"listener.name.sasl_ssl.{MECHANISM.lower()}.sasl.jaas.config": (
                     "org.apache.kafka.common.security.scram.ScramLoginModule required;"
                 ),

@@ -5,7 +5,7 @@ import time
 POLL_INTERVAL_S = 0.02
 
 
-def wait_until(condition, timeout=30.0, *, explain=None):
+def wait_until(condition, timeout=30.0, *, explain=None, interval=POLL_INTERVAL_S):
     """Return the first truthy result of `condition()`.
 
     After `timeout` seconds, raise TimeoutError with the text that `explain()` gives.
@@ -17,5 +17,5 @@ def wait_until(condition, timeout=30.0, *, explain=None):
             what = f"{code.co_filename}:{code.co_firstlineno}" if code else repr(condition)
             detail = f"\n{explain()}" if explain else ""
             raise TimeoutError(f"the condition at {what} was not met in {timeout:g} s{detail}")
-        time.sleep(POLL_INTERVAL_S)
+        time.sleep(interval)
     return result

@@ -24,6 +24,7 @@ _WITNESSES = 3
 # A new client settles on a broker at random, so a witness may need several tries to find its own.
 _QUICK_MOVES = 8
 _MAX_MOVE_PAUSE_S = 30.0
+_LOOK_FOR_MS = 15_000
 
 
 class View(NamedTuple):
@@ -92,8 +93,12 @@ class Cluster:
         """For a new client. It starts from brokers in service, which name none that is not."""
         addresses = sorted(self._addresses)
         if anywhere or self.view is None:
-            addresses.append(self._settings.brokers)
-        return replace(self._settings, brokers=",".join(addresses))
+            addresses += self._settings.brokers.split(",")
+        # A client that starts afresh by itself does so 20 times a second while no broker answers.
+        overrides = {"metadata.recovery.strategy": "none", **self._settings.overrides}
+        return replace(
+            self._settings, brokers=",".join(dict.fromkeys(addresses)), overrides=overrides
+        )
 
     def views(self) -> list[View]:
         return list({view.broker: view for w in self.witnesses if (view := w.view)}.values())
@@ -138,6 +143,7 @@ class _Witness:
         self._rank = rank
         self._errors = ConnectionErrors()
         self._client: AdminClient | None = None
+        self._made_ms = 0
         self._moves = 0
         self._may_move_at_ms = 0.0
 
@@ -159,14 +165,15 @@ class _Witness:
             if self._client is None:
                 settings, timeout_s = cluster.settings(anywhere=True), COLD_TIMEOUT_S
                 self._client = AdminClient(settings.client_config({}, {"error_cb": self._errors}))
+                self._made_ms = cluster.clock.monotonic_ms()
             self._client.poll(0)  # Logs and errors queue up until the client is polled.
             self.view = ask_view(self._client, cluster.topics, cluster.clock, timeout_s)
         except KafkaException as failure:
             if self._client is not None:
                 self._client.poll(0)
             self.problem = self._errors.explain(failure.args[0])
-            # It would stay with a broker that hangs. A client that has none goes on looking.
-            if self.view:
+            # It would stay with a broker that hangs. A client that has none looks for a while.
+            if self.view or cluster.clock.monotonic_ms() - self._made_ms > _LOOK_FOR_MS:
                 self.view = self._client = None
         else:
             self._errors.clear()

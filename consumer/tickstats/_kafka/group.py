@@ -8,7 +8,8 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
@@ -18,7 +19,8 @@ from tickstats._kafka.settings import ConnectionErrors
 from tickstats._service.log import LogError, Partition
 
 _COMMIT_EVERY_S = 2.0
-_TIMEOUT_S = 3.0
+_LISTING_WAIT_S = 2.0
+_GIVE_UP_AFTER_MS = 15_000
 _MEMBER_DEFAULTS = {
     # The shortest that brokers allow by default. The usual 45 s would be most of a window.
     "session.timeout.ms": 6_000,
@@ -26,6 +28,7 @@ _MEMBER_DEFAULTS = {
     # This is how the group's leader notices added partitions.
     "topic.metadata.refresh.interval.ms": 2_000,
     "metadata.max.age.ms": 900_000,
+    "coordinator.query.interval.ms": 2_000,  # One that has been replaced goes on answering.
 }
 
 logger = logging.getLogger("tickstats")
@@ -38,27 +41,43 @@ class KafkaGroup:
         self._errors = ConnectionErrors()
         self._admin: AdminClient | None = None
         self._admin_generation = cluster.generation
+        self._listing: Future[Any] | None = None  # under way
+        self._asked_ms = 0
         self._leaving = threading.Event()
         self._thread: threading.Thread | None = None
 
     def client_ids(self) -> list[str]:
+        """Blocks for a few seconds at most."""
         try:
-            if self._admin is None or self._admin_generation != self._cluster.generation:
-                self._admin_generation = self._cluster.generation
-                config = self._cluster.settings().client_config({}, {"error_cb": self._errors})
-                self._admin = AdminClient(config)
-            asked = self._admin.describe_consumer_groups([self._name], request_timeout=_TIMEOUT_S)
-            members = asked[self._name].result().members
+            members = self._list_members()
         except KafkaException as failure:
             error = failure.args[0]
             if error.code() == KafkaError.GROUP_ID_NOT_FOUND:
                 return []
             cause = error.str() if error.code() > 0 else self._errors.explain(error)
             raise LogError(f"cannot list the members of group {self._name!r}: {cause}") from None
-        finally:
-            if self._admin is not None:
-                self._admin.poll(0)
         return [member.client_id for member in members]
+
+    def _list_members(self) -> Any:
+        cluster = self._cluster
+        now_ms = cluster.clock.monotonic_ms()
+        is_stuck = self._listing is not None and now_ms - self._asked_ms > _GIVE_UP_AFTER_MS
+        if self._admin is None or is_stuck or self._admin_generation != cluster.generation:
+            self._admin_generation, self._admin, self._listing = cluster.generation, None, None
+            config = cluster.settings().client_config({}, {"error_cb": self._errors})
+            self._admin = AdminClient(config)
+        if self._listing is None:
+            # librdkafka aborts the process if the coordinator turns up after this request has
+            # timed out (its issue 4605). So it never times out: we give up the client instead.
+            asked = self._admin.describe_consumer_groups([self._name], request_timeout=3_600)
+            self._listing, self._asked_ms = asked[self._name], now_ms
+        is_done = wait([self._listing], _LISTING_WAIT_S).done
+        self._admin.poll(0)
+        if not is_done:
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+        listing, self._listing = self._listing, None
+        self._errors.clear()
+        return listing.result().members
 
     def join(self, client_id: str, on_change: Callable[[frozenset[Partition]], object]) -> None:
         """`on_change` gets all our partitions after each change, on another thread."""
@@ -77,6 +96,16 @@ class KafkaGroup:
             self._thread.join(timeout_s)
 
     def _stay(self, client_id: str, on_change: Callable[[frozenset[Partition]], object]) -> None:
+        while not self._leaving.is_set():
+            if (consumer := self._new_member(client_id)) is None:
+                self._leaving.wait(1)
+            else:
+                self._take_part(consumer, on_change)
+
+    def _take_part(
+        self, consumer: Consumer, on_change: Callable[[frozenset[Partition]], object]
+    ) -> None:
+        """Until we leave, or the consumer has to make way for a new one."""
         owned: set[Partition] = set()
 
         def gain(consumer: Consumer, partitions: list[TopicPartition]) -> None:
@@ -84,31 +113,58 @@ class KafkaGroup:
             consumer.incremental_assign(at_end)
             consumer.pause(at_end)
             owned.update(Partition(one.topic, one.partition) for one in partitions)
-            on_change(frozenset(owned))
+            if not is_replaced:
+                on_change(frozenset(owned))
 
         def lose(consumer: Consumer, partitions: list[TopicPartition]) -> None:
             owned.difference_update(Partition(one.topic, one.partition) for one in partitions)
-            on_change(frozenset(owned))
+            if not is_replaced:
+                on_change(frozenset(owned))
 
-        consumer = self._cluster.settings(anywhere=True).consumer(
-            _MEMBER_DEFAULTS,
-            {
-                "group.id": self._name,
-                "client.id": client_id,
-                "group.protocol": "classic",
-                "partition.assignment.strategy": "cooperative-sticky",
-                "group.instance.id": None,  # A static member would keep its old client id.
-            },
-        )
-        consumer.subscribe(list(self._cluster.topics), on_assign=gain, on_revoke=lose, on_lost=lose)
-        reported = None
-        while not self._leaving.is_set():
+        def expire(consumer: Consumer, partitions: list[TopicPartition]) -> None:
+            # Our session also ends while a dead coordinator is being replaced, and then nobody
+            # takes over. So the partitions are served until the next assignment says otherwise.
+            owned.clear()
+
+        topics, generation = list(self._cluster.topics), self._cluster.generation
+        consumer.subscribe(topics, on_assign=gain, on_revoke=lose, on_lost=expire)
+        reported, is_replaced = None, False
+        while not (self._leaving.is_set() or is_replaced):
             event = consumer.poll(0.05)
             error = None if event is None else event.error()
             if error is not None and error.code() != reported:
                 reported = error.code()
                 logger.warning("Group %r: %s", self._name, error.str())
-        consumer.close()
+            if generation != self._cluster.generation:
+                generation, is_replaced = self._cluster.generation, self._is_misled(consumer)
+        if is_replaced:
+            threading.Thread(target=consumer.close, name="close", daemon=True).start()
+        else:
+            consumer.close()
+
+    def _is_misled(self, consumer: Consumer) -> bool:
+        """Whether it relies on a broker that is out of service, which names an old coordinator."""
+        if (view := self._cluster.view) is None:
+            return False
+        try:
+            answer = consumer.list_topics(self._cluster.topics[0], timeout=view.timeout_s)
+        except KafkaException:
+            return True
+        return answer.orig_broker_id not in view.addresses
+
+    def _new_member(self, client_id: str) -> Consumer | None:
+        required = {
+            "group.id": self._name,
+            "client.id": client_id,
+            "group.protocol": "classic",
+            "partition.assignment.strategy": "cooperative-sticky",
+            "group.instance.id": None,  # A static member would keep its old client id.
+        }
+        try:
+            return self._cluster.settings().consumer(_MEMBER_DEFAULTS, required)
+        except KafkaException as failure:
+            logger.warning("Group %r: %s", self._name, failure.args[0].str())
+            return None
 
 
 async def commit_offsets(

@@ -5,7 +5,7 @@ from concurrent.futures import wait
 
 from tickstats._decode.protocol import Record
 from tickstats._kafka.admin import EARLIEST, LATEST, REQUEST_TIMEOUT_S, Admin, OffsetRequest
-from tickstats._kafka.cluster import NO_LEADER, Cluster
+from tickstats._kafka.cluster import NO_LEADER, Cluster, View
 from tickstats._kafka.reader import KafkaReader, Mark, epoch_of
 from tickstats._service.log import Bounds, LogError, Loss, Partition
 
@@ -102,10 +102,12 @@ class KafkaLookup:
         # Once one leader has answered, the others are not waited for much longer.
         wait(waiting, REQUEST_TIMEOUT_S, "FIRST_COMPLETED")
         wait(waiting, view.timeout_s)
-        return [_merged(requests, partitions) for requests in asked]
+        return [_merged(requests, partitions, view) for requests in asked]
 
 
-def _merged(requests: list[OffsetRequest], asked: Collection[Partition]) -> dict[Partition, int]:
+def _merged(
+    requests: list[OffsetRequest], asked: Collection[Partition], view: View
+) -> dict[Partition, int]:
     offsets: dict[Partition, int] = {}
     problems: dict[Partition, str] = {}
     for request in requests:
@@ -114,7 +116,8 @@ def _merged(requests: list[OffsetRequest], asked: Collection[Partition]) -> dict
         problems |= failed
     if not offsets:
         partition = min(asked)
-        raise LogError(f"{partition} {problems.get(partition, 'has no leader')}")
+        unasked = "has no leader" if view.leaders.get(partition) == NO_LEADER else "is not led yet"
+        raise LogError(f"{partition} {problems.get(partition, unasked)}")
     return offsets
 
 

@@ -1,5 +1,6 @@
 """Reads the records of given partitions. It joins no group and commits nothing."""
 
+import contextlib
 import threading
 from bisect import bisect_right
 from collections import deque
@@ -287,9 +288,15 @@ class KafkaReader:
         def create() -> None:
             cluster.closed.wait(after_ms / 1_000)
             try:
-                opening.set_result(cluster.settings().consumer(defaults, required))
+                consumer = cluster.settings().consumer(defaults, required)
             except KafkaException as failure:
                 opening.set_exception(failure)
+                return
+            # Otherwise it would learn of a topic only up to a second after the first assignment.
+            with contextlib.suppress(KafkaException):
+                for topic in cluster.topics:
+                    consumer.list_topics(topic, timeout=1)
+            opening.set_result(consumer)
 
         self._opening = opening
         threading.Thread(target=create, name="open", daemon=True).start()

@@ -2,11 +2,14 @@
 
 import logging
 import re
+import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+
+from tickstats._clock import Clock
 
 CLIENT_LOG = logging.getLogger("tickstats.kafka")
 # One set of settings serves producers and consumers, and each would complain of the other's.
@@ -46,8 +49,45 @@ _FIXED = {
     "transactional.id",
 }
 _SECRET_NAME = re.compile(r"password|passphrase|secret|jaas|key\.pem|oauthbearer\.config")
+_TOKEN_RETRY_MS = 1_000
 
 Config = Mapping[str, object]
+
+
+class Tokens:
+    """OAUTHBEARER tokens from the user's function. All clients share each for half of its life."""
+
+    def __init__(self, fetch: Callable[[], Any], clock: Clock) -> None:
+        self._fetch = fetch
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._token: tuple[Any, ...] = ("", 0.0)
+        self._renew_at_ms = 0.0
+        self._problem = ""
+
+    def current(self, _config: str | None = None) -> tuple[Any, ...]:
+        """The token, its expiry in epoch seconds, and perhaps a principal and extensions."""
+        with self._lock:
+            if self._clock.wall_ms() >= self._renew_at_ms:
+                self._renew()
+            if 1_000 * self._token[1] <= self._clock.wall_ms():
+                raise KafkaException(KafkaError(KafkaError._APPLICATION, self._problem))
+            return self._token
+
+    def _renew(self) -> None:
+        self._problem = "--oauth-callback gave a token that has expired"
+        try:
+            match self._fetch():
+                case (str(token), int(expiry) | float(expiry), *more) if token:
+                    # AWS's signer gives milliseconds. As seconds they would lie past the year 5000.
+                    self._token = (token, expiry / 1_000 if expiry > 1e11 else float(expiry), *more)
+                case _:
+                    self._problem = "--oauth-callback must return a token and its expiry time"
+        except Exception as error:
+            self._problem = f"--oauth-callback failed: {type(error).__name__}: {error}"
+            CLIENT_LOG.warning("%s", self._problem)
+        now_ms = self._clock.wall_ms()
+        self._renew_at_ms = now_ms + max((1_000 * self._token[1] - now_ms) / 2, _TOKEN_RETRY_MS)
 
 
 @dataclass(frozen=True)
@@ -56,8 +96,7 @@ class KafkaSettings:
     overrides: Mapping[str, str] = field(default_factory=dict, repr=False)
     # The embedded broker cannot look offsets up by time, create topics or name their ids.
     embedded: bool = False
-    # Takes `sasl.oauthbearer.config`, and gives a token and its expiry in epoch seconds.
-    oauth_callback: Callable[[str], tuple[Any, ...]] | None = None
+    tokens: Tokens | None = None
 
     @property
     def secrets(self) -> list[str]:
@@ -79,8 +118,10 @@ class KafkaSettings:
             "logger": CLIENT_LOG,
             **required,
         }
-        if self.oauth_callback:
-            config["oauth_cb"] = self.oauth_callback
+        if self.tokens:
+            # A client that gets no token while it is made fails after 10 s, without the cause.
+            self.tokens.current()
+            config["oauth_cb"] = self.tokens.current
         return config
 
     def producer(self, defaults: Config, required: Config) -> Producer:
@@ -100,11 +141,11 @@ class KafkaSettings:
             CLIENT_LOG.warning("The Kafka setting %s is ignored: tickstats sets it itself", name)
         if writes and not self.waits_for_replicas:
             CLIENT_LOG.warning("Unless acks is all, a tick that Kafka took is lost with its broker")
-        nowhere = {"bootstrap.servers": ""}
+        nowhere, offline = {"bootstrap.servers": ""}, replace(self, tokens=None)
         try:
             if writes:
-                self.producer({}, nowhere)
-            self.consumer({}, nowhere).close()
+                offline.producer({}, nowhere)
+            offline.consumer({}, nowhere).close()
         except KafkaException as error:
             raise ValueError(error.args[0].str()) from None
         except TypeError as error:
@@ -146,9 +187,11 @@ class ConnectionErrors:
         return self._error is not None and self._error.code() in self._ACCESS
 
     def explain(self, failure: KafkaError) -> str:
+        if failure.code() == KafkaError._APPLICATION:
+            return failure.str()
         cause = self._error or failure
         if cause.code() == KafkaError._AUTHENTICATION:
-            what = "token" if "token" in cause.str() else "user name or password"
+            what = "token" if "token" in cause.str().lower() else "user name or password"
             return f"Kafka refused the {what}: {cause.str()}"
         return f"{NOT_ANSWERING}: {cause.str()}"
 
@@ -161,6 +204,8 @@ def describe_topic_error(topic: str, error: KafkaError) -> str:
         )
     if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
         return f"this Kafka user has no rights to topic {topic!r}, or its name is misspelt"
+    if error.code() == KafkaError._APPLICATION:
+        return error.str()
     # This is how a producer is refused its id, for which it needs the right to write.
     if error.code() == KafkaError.CLUSTER_AUTHORIZATION_FAILED and error.fatal():
         return f"this Kafka user has no right to write to topic {topic!r}"
