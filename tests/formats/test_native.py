@@ -147,6 +147,16 @@ def test_a_body_must_be_one_object(body):
         parse_posted(body)
 
 
+@pytest.mark.parametrize("text", [b'"vente \xe0"', b"9" * 5_000, b"1e999"], ids=briefly)
+@pytest.mark.parametrize("field", ["side", "action", "symbol", "trade_id"])
+def test_nothing_in_an_optional_field_costs_the_tick_on_any_reading(field, text):
+    message = spelt(field, text)
+    for decoder in (Format().decoder(), Format().decoder(trade_ids=True)):
+        assert rows(offer(decoder, [message, message.replace(b"12.3", b'"12.3"')])) == [USUAL] * 2
+    if field != "trade_id":
+        assert parse_posted(message).event == Tick("IBM.N", 12.3, T)
+
+
 def test_a_body_may_leave_the_instrument_to_its_route():
     body = encode({"amount": "10.5", "timestamp": T})
     assert parse_posted(body, "transactions").event == Tick("transactions", 10.5, T)

@@ -37,7 +37,10 @@ class MappedDecoder:
             self._by_search[reader.selection.search].append(reader)
         # Change-data topics follow each delete with a tombstone. Our own have no use for one.
         self._skips_tombstones = tuple(mappings) != PRESETS[OWN_FORMAT]
-        self.messages = MessageReader([route for each in readers for route in each.routes()])
+        self.messages = MessageReader(
+            [route for each in readers for route in each.needed_routes()],
+            optional=[route for each in readers for route in each.routes()],
+        )
 
     def recoveries(self) -> int:
         return 0

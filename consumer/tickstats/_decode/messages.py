@@ -20,6 +20,7 @@ DECODE_ERRORS = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
 
 # What Python's and Windows' writers put into otherwise sound JSON.
 _NEARLY_JSON = re.compile(rb"NaN|Infinity|\\u[dD]|\xef\xbb\xbf")
+_ENDLESS_DIGITS = re.compile(rb"(?<![0-9.])[0-9]{4300,}+(?![.eE])")  # more than Python reads
 _BARE_NAN = re.compile(rb"NaN[,}\]]")
 # By way of Python code, so that other threads get their turn during a long message.
 _decode_nearly_json = json.JSONDecoder(parse_float=lambda text: Decimal(text)).raw_decode
@@ -61,10 +62,20 @@ def all_small(values: Sequence[Any]) -> bool:
 
 
 class MessageReader:
-    """Reads the parts of a message that the routes lead to."""
+    """Reads the parts of a message that the routes lead to.
 
-    def __init__(self, routes: Sequence[Route], max_bytes: int = MAX_MESSAGE_BYTES) -> None:
+    `optional` routes are read too, but nothing at their ends makes a message unreadable.
+    """
+
+    def __init__(
+        self,
+        routes: Sequence[Route],
+        max_bytes: int = MAX_MESSAGE_BYTES,
+        optional: Sequence[Route] = (),
+    ) -> None:
         self._max_bytes = max_bytes
+        self._essential = MessageReader(routes, max_bytes) if optional else None
+        routes = [*routes, *optional]
         # `convert` compiles a bare union on every call, but a struct only once.
         holds = [("message", message_type(routes, from_json=False))]
         self._holder_type: Any = msgspec.defstruct("Holder", holds, array_like=True)
@@ -101,9 +112,16 @@ class MessageReader:
                 detail = "starts like a Schema Registry message; set --schema-registry"
                 return Unreadable(Reason.REGISTRY_FRAMING, detail)
             detail = f"not JSON: {str(error).removeprefix('JSON is malformed: ')}"
-            if not _NEARLY_JSON.search(value):
+            if "UTF-8" not in detail.upper() and not _NEARLY_JSON.search(value):
                 return Unreadable(Reason.MALFORMED, detail)
         message = self._read_nearly_json(value)
+        if (
+            message is None
+            and self._essential
+            and type(self._essential.read(value)) is not Unreadable
+        ):
+            mended = _ENDLESS_DIGITS.sub(b"1e999", value.decode(errors="replace").encode())
+            message = self._read_nearly_json(mended)
         return Unreadable(Reason.MALFORMED, detail) if message is None else message
 
     def _decode_for(self, value: bytes) -> Callable[[bytes], Any]:

@@ -269,10 +269,12 @@ class Selection:
         """The way from the top of a message to the path's end."""
         return (*self._route, *path.steps) if path.origin is Origin.TRADE else path.steps
 
+    def where_routes(self) -> list[Route]:
+        return [self.route_to(each.path) for each in self._message_filters + self._trade_filters]
+
     def routes(self) -> list[Route]:
-        filters = self._message_filters + self._trade_filters + self._cancels + self._corrections
-        paths = [*(each.path for each in filters), self._sort_by]
-        return [self.route_to(path) for path in paths if path]
+        paths = filter(None, [*self._amendment_paths, self._sort_by])
+        return [*self.where_routes(), *map(self.route_to, paths)]
 
     def find(self, rows: Rows) -> Rows:
         """From whole messages to the trades in them."""

@@ -25,8 +25,12 @@ from tickstats._decode.values import (
 )
 from tickstats._ticks import Amendment, Tick
 
-_FIELDS = ("instrument", "amount", "price", "timestamp", "size", "trade_id", "side", "action")
-_reader = MessageReader([*((name,) for name in _FIELDS), ("timestamp", Marker.DIGITS)])
+_NEEDED = ("instrument", "amount", "price", "timestamp", "size", "trade_id")
+_OPTIONAL = ("side", "action")
+_reader = MessageReader(
+    [*((name,) for name in _NEEDED), ("timestamp", Marker.DIGITS)],
+    optional=[(name,) for name in _OPTIONAL],
+)
 
 T = TypeVar("T")
 
@@ -115,7 +119,7 @@ def _fields(body: bytes) -> dict[str, Any]:
         raise NotAnObject(f"the body must be a JSON object; {message.detail}")
     if not isinstance(message, msgspec.Struct):
         raise NotAnObject(f"the body must be a JSON object, not {show(message)}")
-    return {name: follow([message], [name])[0] for name in _FIELDS}
+    return {name: follow([message], [name])[0] for name in _NEEDED + _OPTIONAL}
 
 
 def _read(name: str, value: object, read: Callable[[object], T]) -> T:

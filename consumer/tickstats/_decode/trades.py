@@ -94,12 +94,21 @@ class TradeReader:
         by_position = any(is_index(path.steps[0]) for path in self._paths.values() if path.steps)
         self._containers = (msgspec.Struct, list) if by_position else (msgspec.Struct,)
 
-    def routes(self) -> list[Route]:
-        paths = [*self._paths.values(), *self._id_scope, *self._naming]
-        paths += [test.path for test in self._side_tests]
-        paths += [_PRICE] if self._mapping.price is None else []
+    def needed_routes(self) -> list[Route]:
+        """To what a trade cannot be read without."""
+        has_id = self._reading.identity == "trade_id"
+        paths = [path for name, path in self._paths.items() if has_id or name != "trade_id"]
+        paths += [*self._id_scope, *([_PRICE] if self._mapping.price is None else [])]
         time_route = (*self.selection.route_to(self._paths["timestamp"]), Marker.DIGITS)
-        return [*self.selection.routes(), *map(self.selection.route_to, paths), time_route]
+        return [*self.selection.where_routes(), *map(self.selection.route_to, paths), time_route]
+
+    def routes(self) -> list[Route]:
+        paths = [self._paths["trade_id"], *self._naming, *(test.path for test in self._side_tests)]
+        return [
+            *self.needed_routes(),
+            *self.selection.routes(),
+            *map(self.selection.route_to, paths),
+        ]
 
     def read(self, trades: Rows) -> Decoded:
         check, reading = ColumnChecker(), self._reading
