@@ -158,14 +158,17 @@ def test_a_reassignment(cluster, audited):
     assert "truncated" not in audit.services["alone"].log()
 
 
-def test_a_partition_without_a_leader_is_the_only_one_that_lags(cluster, serve):
+@pytest.mark.parametrize(
+    ("fail", "reason"), [("stop", "has no leader"), ("freeze", "is led by broker 2, which is not")]
+)
+def test_only_the_partition_of_a_failed_broker_lags(cluster, serve, fail, reason):
     traffic = Traffic(cluster, 3, cluster.create_topic([[1], [2], [3]]))
     traffic.send()
     service = serve(*traffic.flags, *WINDOW, "--max-lag", "2s")
-    cluster.brokers[2].stop()
-    wait_refusing(service, f"partition 1 of topic '{traffic.topic}' has no leader")
+    getattr(cluster.brokers[2], fail)()
+    wait_refusing(service, f"partition 1 of topic '{traffic.topic}' {reason}")
     late = serve(*traffic.flags, *WINDOW, "--max-lag", "2s", ready=False)
-    wait_refusing(late, "partition 1 of", "has no leader")
+    wait_refusing(late, "partition 1 of")
 
     def states(one):
         return [partition["state"] for partition in one.http.get("/readyz").json()["partitions"]]

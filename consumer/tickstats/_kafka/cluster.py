@@ -128,6 +128,7 @@ class Cluster:
 
     def close(self) -> None:
         self.closed.set()
+        self.answered.set()
         self.ask()
 
 

@@ -281,7 +281,6 @@ class KafkaReader:
         required = {
             "isolation.level": "read_committed" if self._committed else "read_uncommitted",
             "enable.partition.eof": self._moves_often,
-            "message.max.bytes": 100_000,  # It limits no record here, only how small a fetch is.
         }
         opening: Future[Consumer] = Future()
 

@@ -36,6 +36,7 @@ _CONSUMER_REQUIRED = {
     "group.id": "tickstats",  # The client wants one even where it joins no group.
     "enable.auto.commit": False,
     "auto.offset.reset": "error",  # Otherwise lost records would go unnoticed.
+    "message.max.bytes": 1_000,  # It limits no record that is read, only how small a fetch may be.
 }
 # Answers would be wrong, or a misspelt topic would be created, if users could change these.
 _FIXED = {
