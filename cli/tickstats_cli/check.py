@@ -226,6 +226,10 @@ def _advice(
         if format.registry:
             return "Is that the registry that the producers use?"
         return "They look like Schema Registry messages: add --schema-registry URL."
+    if all(finding.reason is Reason.MALFORMED for finding in findings) and not any(
+        (sample.record.value() or b"").lstrip().startswith(b"[") for sample in sampled
+    ):
+        return "No flag helps with that: mend what writes them."
     return advise(format, sampled, command)
 
 

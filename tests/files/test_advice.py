@@ -133,6 +133,11 @@ def test_a_price_column_without_prices_offers_the_others(run, command, last):
     assert figures(run("summarize", text, "--field=amount=bid")) == [("ticks", "2", "2")]
 
 
+def test_a_price_that_is_always_null_is_not_replaced_by_a_guess(run):
+    text = lines([{"time": 1, "price": None, "bid": 2}])
+    assert "--field amount=bid" in run("summarize", text).refusal
+
+
 @pytest.mark.parametrize(
     "ids",
     [

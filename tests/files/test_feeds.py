@@ -160,6 +160,15 @@ def test_a_cancel_without_an_id_takes_one_tick_however_often_it_is_sent(run):
     assert "match no trade: 1, the first at line 7" in outcome.errors
 
 
+def test_a_table_may_spell_our_own_columns_in_any_case(write):
+    header = "Time,Price,Trade ID,Side,ACTION\n"
+    assert replayed(write(header + "1,2,3,BUY,\n1,,3,,Cancel\n"), Format()) == [
+        Tick("ticks", 2, START_MS, None, 3, "buy"),
+        Amendment("ticks", START_MS, "3", None),
+    ]
+    assert replayed(write(header), Format()) == []
+
+
 def test_an_id_that_recurs_loses_only_its_latest_trade(run):
     messages = [own(1, 5), own(1, 6, 86_400_000), *[own(1, None, 86_400_009, action="cancel")] * 2]
     assert figures(run("summarize", lines(messages))) == [("A", "1", "5")]

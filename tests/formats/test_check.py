@@ -117,6 +117,16 @@ def test_times_without_an_offset_need_a_zone():
     assert "time --timezone Asia/Tokyo" in check("-", "--timezone=Asia/Tokyo", given=given).stderr
 
 
+def test_it_offers_signed_sizes_only_where_they_help():
+    assert "add --signed-size" in check("-", given=lines([tick(), tick(size=-1)])).output
+    assert "--signed-size" not in check("-", given=lines([tick(), tick(size="x")])).output
+
+
+def test_it_offers_no_flag_for_what_is_no_message():
+    advice = check("-", given=json.dumps(json.dumps(tick()))).stderr
+    assert "No flag helps" in advice
+
+
 def test_a_rare_refusal_is_not_buried_under_ticks():
     given = lines([tick(size=-1), *[tick()] * 30])
     assert check("-", given=given).output.count("\n") == 1 + 10 + 3

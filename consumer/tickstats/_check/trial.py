@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -52,11 +53,8 @@ def advise(format: Format, samples: Sequence[Sample], command: str) -> str:
     """For a sample that gave no tick. `command` is what goes before the mapping flags."""
     from tickstats._files import advice  # loads Polars
 
-    def trial(format: Format) -> int:
-        return sum(finding.outcome is Outcome.TICK for finding in try_format(format, samples))
-
     texts = [sample.record.value() for sample in samples]
-    proposal = advice.propose(texts, format, trial)
+    proposal = advice.propose(texts, format, lambda each: _count_ticks(try_format(each, samples)))
     if proposal is None:
         flags = "say where the fields are with --field NAME=PATH and --each"
         return f"No --format fits either: {flags}{advice.list_paths(texts)}."
@@ -75,12 +73,21 @@ def warnings(format: Format, samples: Sequence[Sample], findings: Sequence[Findi
     texts = [sample.record.value() for sample in samples]
     found = [f"{each}{advice.list_paths(texts)}" for each in advice.unmatched_paths(texts, format)]
     found += dict.fromkeys(finding.warning for finding in findings if finding.warning)
+    if not format.flags.signed_size and any(each.reason is Reason.BAD_FIELD for each in findings):
+        signed = replace(format, flags=replace(format.flags, signed_size=True))
+        # A stray one is likelier a fault than a sell.
+        if _count_ticks(try_format(signed, samples)) > 1.1 * _count_ticks(findings):
+            found.append("sizes are negative. If those are the sells, add --signed-size")
     if format.preset == OWN_FORMAT and any(finding.tick for finding in findings):
-        trades = advice.kept_trades(texts, format.flags)
+        trades, _ = advice.kept_trades(texts, format.flags)
         for price in [format.flags.price] if format.flags.price else ["amount", "price"]:
             if mixture := advice.unsettled_mixture(trades, price, format.flags):
                 found.append(f"the sample {mixture}. {mixture.remedy}")
     return found
+
+
+def _count_ticks(findings: Sequence[Finding]) -> int:
+    return sum(finding.outcome is Outcome.TICK for finding in findings)
 
 
 def _decode_patiently(decoder: Decoder, sample: Sample) -> Decoded:

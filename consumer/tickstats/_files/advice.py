@@ -1,4 +1,4 @@
-"""Which flags read a sample rightly, and when the reader must ask instead of guessing.
+"""Which flags read a sample of messages rightly, and whether it mixes trades with others.
 
 `tickstats check` and the file commands' errors both take their advice from here. Flags for JSON are
 proposed only after the service's own decoder has found ticks with them.
@@ -8,20 +8,18 @@ import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
-import polars as pl
 
 from tickstats._decode.format import Format
 from tickstats._decode.mapping import OWN_FORMAT, PRESETS, RECORD_TIME, Condition, Mapping
 from tickstats._decode.messages import MessageReader, Unreadable
 from tickstats._decode.paths import Filter, Marker, Origin, Path, Route, Rows, Selection
 from tickstats._decode.values import show
-from tickstats._errors import TickstatsError
-from tickstats._files.columns import MAX_LISTED_COLUMNS, Kind, Roles, usual_kind, words
-from tickstats._files.options import NO_COLUMN
+from tickstats._files.columns import MAX_LISTED_COLUMNS, Kind, usual_kind, words
 from tickstats._files.source import MAX_JSON_BYTES
 
 # How many ticks the service's decoder finds in the sample with some format.
@@ -32,6 +30,7 @@ Leaves = dict[str, Any]
 MAX_TRADES = 5_000
 MAX_PATHS = 200
 MAX_DEPTH = 4
+_MAX_KEYS = 5_000
 
 _KIND_KEYS = {
     *("type", "event", "feed", "channel", "ch", "topic", "table", "stream", "kind", "subject"),
@@ -67,40 +66,6 @@ _TRADE = Path("", Origin.TRADE)
 _whole_messages = MessageReader([(Marker.DIGITS,)], MAX_JSON_BYTES)
 
 
-def refuse_doubtful_columns(roles: Roles, cells: pl.DataFrame) -> None:
-    """Stops if the first cells show that a column which no flag named is the wrong one."""
-    if cells.is_empty():
-        return
-    has_price = cells["amount"].str.contains("[1-9]").any()
-    if roles.is_guessed("amount") and not has_price and (others := roles.other_prices()):
-        flags = " or ".join(roles.flag("amount", at) for at in others[:MAX_LISTED_COLUMNS])
-        name = roles.names["amount"]
-        raise TickstatsError(f"the price column, {name}, holds no price. Choose with {flags}")
-    if roles.is_guessed("instrument") and _numbers_the_rows(
-        roles, cells["instrument"].drop_nulls()
-    ):
-        others = [at for at in roles.other_instruments() if not _all_differ(roles.cells[at])]
-        raise TickstatsError(
-            f"{roles.names['instrument']} seems to number the rows, not to name instruments. Pass "
-            + "".join(f"{roles.flag('instrument', at)} if that names them, " for at in others[:3])
-            + f"--field instrument={NO_COLUMN} if the file is one instrument, or"
-            f" {roles.flag('instrument', roles.positions['instrument'])} if each row is another"
-        )
-
-
-def _numbers_the_rows(roles: Roles, ids: pl.Series) -> bool:
-    if words(roles.header[roles.positions["instrument"]]) not in ([], ["id"]):
-        return False
-    is_long = ids.str.contains(r"^([1-9]\d{6,}|[-0-9a-fA-F]{16,})$").all()
-    is_serial = is_long or ids.str.contains(r"^(0|[1-9]\d*)$").all()
-    # Most, because a feed that reconnects sends some trades twice.
-    return bool(is_serial) and ids.n_unique() >= max(2 if is_long else 10, 0.6 * len(ids))
-
-
-def _all_differ(cells: list[str]) -> bool:
-    return len(set(cells)) == len(cells) >= 10
-
-
 class Mixture(NamedTuple):
     path: str
     trades: list[str]
@@ -125,7 +90,8 @@ class Mixture(NamedTuple):
 
 def unsettled_mixture(rows: Sequence[Leaves], price: str, flags: Mapping) -> Mixture | None:
     """Whether rows that are no trades have a price too, with no `--where` about their kind."""
-    cancels = [(each.path, value) for each in flags.cancel_when for value in each.values]
+    amending = (Condition("action", ("cancel", "correct")), *flags.cancel_when)
+    cancels = [(each.path, value) for each in amending for value in each.values]
     rows = [row for row in rows if all(row.get(path) != value for path, value in cancels)]
     mixture = _find_mixture([row for row in rows if price in row])
     return None if any(_is_kind_key(condition.path) for condition in flags.where) else mixture
@@ -141,7 +107,7 @@ def _find_mixture(rows: Sequence[Leaves]) -> Mixture | None:
         shapes: dict[str, set[frozenset[str]]] = defaultdict(set)
         for row in rows:
             if isinstance(value := row.get(path, "null"), str) and value.isprintable():
-                shapes[value].add(frozenset(row))
+                shapes[value].add(frozenset(row) - {path})
         others = [value for value in shapes if _OTHER_WORDS.intersection(words(value))]
         trades = [value for value in shapes if _TRADE_WORDS.intersection(words(value))]
         others = [value for value in others if value not in trades]
@@ -155,8 +121,8 @@ def _find_mixture(rows: Sequence[Leaves]) -> Mixture | None:
     return None
 
 
-def kept_trades(texts: Sequence[bytes | None], mapping: Mapping) -> list[Leaves]:
-    """The trades that the mapping's `each` and `where` keep. A list's paths are its positions."""
+def kept_trades(texts: Sequence[bytes | None], mapping: Mapping) -> tuple[list[Leaves], list[str]]:
+    """The trades that the mapping's `each` and `where` keep, and all their keys."""
     finder = Selection(replace(mapping, where=()))
     filters = [Filter(condition) for condition in mapping.where]
     filters = [each for each in filters if each.path.origin in (Origin.TRADE, Origin.MESSAGE)]
@@ -174,21 +140,24 @@ def kept_trades(texts: Sequence[bytes | None], mapping: Mapping) -> list[Leaves]
     for each in filters:
         rows = each.apply(rows)
     outside: dict[int, Leaves] = defaultdict(dict)
-    trades = []
+    trades: list[Leaves] = []
+    keys: dict[str, Any] = {}
     for row in rows.places[:MAX_TRADES].tolist():
         if mapping.each and (place := int(whole.places[row])) not in outside:
             message = _whole_messages.read(readable[place])
             if isinstance(message, dict):
                 outside[place] = _leaves({**message, mapping.each.split(".")[0]: None}, "$.")
-        trades.append(_leaves(whole.nodes[row]) | outside[int(whole.places[row])])
-    return trades
+        if isinstance(node := whole.nodes[row], dict):
+            trades.append(_leaves(node) | outside[int(whole.places[row])])
+            keys |= node
+    return trades, list(keys)
 
 
 def _leaves(node: Any, prefix: str = "") -> Leaves:
     leaves: Leaves = {}
     if isinstance(node, dict | list) and prefix.count(".") < MAX_DEPTH:
         pairs = node.items() if isinstance(node, dict) else enumerate(node)
-        for (key, value), _ in zip(pairs, range(MAX_PATHS), strict=False):
+        for key, value in islice(pairs, _MAX_KEYS):
             if type(value) is dict or type(value) is list is type(node):
                 leaves |= _leaves(value, f"{prefix}{key}.")
             elif value is not None and type(value) is not list and _is_step(str(key)):
@@ -214,11 +183,8 @@ class Proposal(NamedTuple):
         ours, theirs = self.format.flags, typed.flags
         if typed.preset != OWN_FORMAT or not set(theirs.where) <= set(ours.where):
             return False
-        is_same = (self.format.preset, ours.each, ours.where) == (
-            OWN_FORMAT,
-            theirs.each,
-            theirs.where,
-        )
+        is_same = self.format.preset == OWN_FORMAT and ours.where == theirs.where
+        is_same = is_same and ours.each == theirs.each
         return theirs.each in (None, ours.each) and not is_same
 
     def __str__(self) -> str:
@@ -267,7 +233,7 @@ def propose(texts: Sequence[bytes | None], format: Format, trial: Trial) -> Prop
         starts.insert(0, replace(bare, each=typed.each, where=typed.where))
     ranked = []
     for start in starts:
-        trades = kept_trades(texts, start)
+        trades, _ = kept_trades(texts, start)
         if (found := _complete(start, trades, typed.fields)) is None:
             continue
         mapping, remarks, says_trade = found
@@ -276,14 +242,9 @@ def propose(texts: Sequence[bytes | None], format: Format, trial: Trial) -> Prop
             ticks = trial(replace(tried, timezone=ZoneInfo("UTC")))
             remarks = f"The times have no offset, so add --timezone with their zone. {remarks}"
         if ticks:
-            merit = (
-                bool(start.where),
-                says_trade,
-                bool(mapping.instrument),
-                ticks,
-                -len(mapping.price or ""),
-            )
-            ranked.append((merit, Proposal(tried, ticks, remarks.strip())))
+            merit = (bool(start.where), says_trade, bool(mapping.instrument), ticks)
+            depth = (mapping.price or "").count(".")
+            ranked.append(((*merit, -depth), Proposal(tried, ticks, remarks.strip())))
     return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
 
@@ -333,11 +294,8 @@ def _complete(
         or sum(fields["amount"] in row for row in every_row) > len(rows)
     ):
         where += mixture.where
-    return (
-        replace(start, where=where, signed_size=is_signed).with_fields(named),
-        remarks,
-        bool(said & _TRADE_WORDS),
-    )
+    mapping = replace(start, where=where, signed_size=is_signed).with_fields(named)
+    return mapping, remarks, bool(said & _TRADE_WORDS)
 
 
 def _kind_at(path: str, rows: Sequence[Leaves]) -> Kind:

@@ -148,10 +148,8 @@ def _usual_roles(texts: list[bytes], sample: _Sample, with_size: bool) -> Roles:
     """Treats the kept trades' keys, and the paths that were typed, as the columns of a table."""
     flags = sample.format.flags
     typed = _given(flags)
-    trades = kept_trades(texts, _without_absent(flags))
-    keys = dict.fromkeys(key for trade in trades for key in trade if "." not in key)
-    # A position says nothing of what is there.
-    header = list(dict.fromkeys([*(key for key in keys if not key.isdecimal()), *typed.values()]))
+    trades, keys = kept_trades(texts, _without_absent(flags))
+    header = list(dict.fromkeys([*keys, *typed.values()]))
     check_width(len(header))
     paths = {
         f"#{at}": key for at, key in enumerate(header) if key in typed.values() or _is_path(key)
@@ -289,11 +287,15 @@ class _Splitter:
         unclaimed, lines, faults = _messages(batch, self._reader)
         parts = []
         for _, group in groupby(self._finders, lambda finder: finder.selection.search):
-            finders = list(group)
-            found = finders[0].selection.find(unclaimed)
-            cells = pl.concat([finder.cells(found) for finder in finders], how="diagonal")
+            first, *others = group
+            found = first.selection.find(unclaimed)
+            cells = first.cells(found)
+            for finder in others if len(cells) < len(found) else ():
+                cells = pl.concat([cells, finder.cells(found)], how="diagonal")
             parts.append(cells.filter(pl.col("number").is_first_distinct()))
             unclaimed = unclaimed.where((~np.isin(unclaimed.places, cells["place"])).tolist())
+            if not unclaimed:
+                break
         if len(unclaimed):
             self._passed_over[int(lines[unclaimed.places[0]])] = len(unclaimed)
         cells = pl.concat(parts, how="diagonal").sort("place", "number")

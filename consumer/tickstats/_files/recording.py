@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 from tickstats._errors import TickstatsError
-from tickstats._files.advice import refuse_doubtful_columns
 from tickstats._files.amendments import amended
+from tickstats._files.columns import MAX_LISTED_COLUMNS, Roles, words
 from tickstats._files.delimited import delimited_table
 from tickstats._files.events import EventReader, Parsed
 from tickstats._files.messages import json_table
@@ -45,7 +45,7 @@ class Recording:
                 table = _open_table(self._source, options, needs is Needs.TICKS)
                 sample = _first_cells(table)
                 if table.roles:
-                    refuse_doubtful_columns(table.roles, sample)
+                    _refuse_doubtful_columns(table.roles, sample)
                 _require_fields(sample, options)
                 self._reader = EventReader(table, sample, options, needs, self._source.stem)
             except BaseException:
@@ -215,6 +215,40 @@ def _open_table(source: Source, options: ReadOptions, with_size: bool) -> Table:
     if looks_like_json(first.data):
         return json_table(source, split_messages(chain([first], blocks)), options, with_size)
     return delimited_table(chain([first], blocks), options, with_size)
+
+
+def _refuse_doubtful_columns(roles: Roles, cells: pl.DataFrame) -> None:
+    """Stops if the first cells show that a column which no flag named is the wrong one."""
+    if cells.is_empty():
+        return
+    has_price = cells["amount"].str.contains("[1-9]").any()
+    if roles.is_guessed("amount") and not has_price and (others := roles.other_prices()):
+        flags = " or ".join(roles.flag("amount", at) for at in others[:MAX_LISTED_COLUMNS])
+        name = roles.names["amount"]
+        raise TickstatsError(f"the price column, {name}, holds no price. Choose with {flags}")
+    if roles.is_guessed("instrument") and _numbers_the_rows(
+        roles, cells["instrument"].drop_nulls()
+    ):
+        others = [at for at in roles.other_instruments() if not _all_differ(roles.cells[at])]
+        raise TickstatsError(
+            f"{roles.names['instrument']} seems to number the rows, not to name instruments. Pass "
+            + "".join(f"{roles.flag('instrument', at)} if that names them, " for at in others[:3])
+            + f"--field instrument={NO_COLUMN} if the file is one instrument, or"
+            f" {roles.flag('instrument', roles.positions['instrument'])} if each row is another"
+        )
+
+
+def _numbers_the_rows(roles: Roles, ids: pl.Series) -> bool:
+    if words(roles.header[roles.positions["instrument"]]) not in ([], ["id"]):
+        return False
+    is_long = ids.str.contains(r"^([1-9]\d{6,}|[-0-9a-fA-F]{16,})$").all()
+    is_serial = is_long or ids.str.contains(r"^(0|[1-9]\d*)$").all()
+    # Most, because a feed that reconnects sends some trades twice.
+    return bool(is_serial) and ids.n_unique() >= max(2 if is_long else 10, 0.6 * len(ids))
+
+
+def _all_differ(cells: list[str]) -> bool:
+    return len(set(cells)) == len(cells) >= 10
 
 
 def _require_fields(sample: pl.DataFrame, options: ReadOptions) -> None:

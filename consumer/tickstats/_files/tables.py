@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
@@ -13,7 +14,7 @@ from tickstats._decode.mapping import OWN_FORMAT, Condition, Mapping
 from tickstats._decode.paths import Filter
 from tickstats._errors import TickstatsError
 from tickstats._files.advice import unsettled_mixture
-from tickstats._files.columns import Roles
+from tickstats._files.columns import Roles, matching
 from tickstats._files.numbers import MISSING
 from tickstats._files.options import ReadOptions
 from tickstats._files.source import Source
@@ -119,21 +120,27 @@ class Selection:
                 raise TickstatsError(f"{mixture}. {mixture.remedy}")
 
         # A flag's column must be there. A preset's, or our own format's, counts if it is.
-        typed = filter(None, [*flags.where, *flags.cancel_when, flags.buy_when])
+        typed = list(filter(None, [*flags.where, *flags.cancel_when, flags.buy_when]))
         self._at = {name: at for at, name in enumerate(self._header)}
+        if format.preset == OWN_FORMAT:
+            self._at |= {
+                n: found[0] for n in ("action", "side") if (found := matching(n, self._header))
+            }
         self._at |= {each.path: roles.find(each.path) for each in typed}
         if format.preset == OWN_FORMAT and "trade_id" not in roles.positions:
             # In a table of orders, say, `action` means something else.
             mapping = replace(mapping, cancel_when=flags.cancel_when, correction=None)
         self._where = [each for each in mapping.where if each.path in self._at]
-        actions = [("cancel", each) for each in mapping.cancel_when]
-        actions += [("correct", mapping.correction.when)] if mapping.correction else []
-        sides = list(zip(("buy", "sell"), mapping.side_tests, strict=False)) * with_size
-        self._labels = {
-            role: found
-            for role, tests in (("action", actions), ("side", sides))
-            if (found := [(label, test) for label, test in tests if test.path in self._at])
-        }
+        labels = [("action", "cancel", each) for each in mapping.cancel_when]
+        labels += [("action", "correct", mapping.correction.when)] if mapping.correction else []
+        if with_size:
+            labels += zip(repeat("side"), ("buy", "sell"), mapping.side_tests, strict=False)
+        self._labels: dict[str, list[tuple[str, Condition]]] = {}
+        for role, label, test in labels:
+            if test.path in self._at:
+                is_ours = format.preset == OWN_FORMAT and test not in typed
+                test = _in_any_case(test) if is_ours else test
+                self._labels.setdefault(role, []).append((label, test))
         self.may_amend = "action" in self._labels
         if not self.may_amend:
             mapping = replace(mapping, cancel_when=(), correction=None)
@@ -156,7 +163,13 @@ class Selection:
         def holds(test: Condition) -> pl.Expr:
             texts = columns[str(self._at[test.path])].fill_null("")
             distinct = texts.unique()
-            return pl.lit(texts.is_in(distinct.filter(_holds(test, distinct.to_list())).implode()))
+            return pl.lit(
+                texts.is_in(
+                    distinct.filter(
+                        pl.Series(_holds(test, distinct.to_list()), dtype=pl.Boolean)
+                    ).implode()
+                )
+            )
 
         cells = {role: pl.col(str(at)) for role, at in self.positions.items()}
         for role, tests in self._labels.items():
@@ -178,6 +191,11 @@ class Selection:
             _holds(each, [row[self._header.index(each.path)] for row in rows]) for each in tests
         )
         return sum(map(all, zip(*columns, strict=True)))
+
+
+def _in_any_case(condition: Condition) -> Condition:
+    spellings = (spell(text) for text in condition.values for spell in (str, str.title, str.upper))
+    return condition if condition.negated else replace(condition, values=tuple(spellings))
 
 
 def _holds(condition: Condition, cells: list[str]) -> list[bool]:
