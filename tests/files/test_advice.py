@@ -79,6 +79,19 @@ def test_the_offer_does_not_leave_out_instruments_that_come_later(run):
     assert [row[0] for row in run("summarize", text + later, *flags).rows] == ["ABC", "XYZ"]
 
 
+@pytest.mark.parametrize("indent", [None, 1])
+def test_the_last_message_is_in_the_sample(run, indent):
+    messages = [{"type": kind, "price": 1, "time": T} for kind in ("trade", "quote")]
+    text = "\n".join(json.dumps(each, indent=indent) for each in messages)
+    assert "--where type=trade" in run("summarize", text).refusal
+
+
+def test_a_channel_names_the_instrument_when_nothing_else_does(run):
+    text = lines({"ch": f"trades.{name}", "data": {"price": 1, "ts": T}} for name in "ab")
+    flags = offered(run("summarize", text).refusal)
+    assert [row[0] for row in run("summarize", text, *flags).rows] == ["trades.a", "trades.b"]
+
+
 def test_a_book_alone_is_not_offered_as_trades():
     book = {"channel": "orderbook", "data": [{"s": "ABC", "p": 99, "t": T}]}
     assert "No --format fits" in check("-", given=lines([book])).stderr

@@ -32,11 +32,10 @@ MAX_PATHS = 200
 MAX_DEPTH = 4
 _MAX_KEYS = 5_000
 
-_KIND_KEYS = {
-    *("type", "event", "feed", "channel", "ch", "topic", "table", "stream", "kind", "subject"),
-    *("e", "ev", "t", "msgtype"),
-}
+_CHANNEL_KEYS = {"channel", "ch", "topic", "stream"}
+_KIND_KEYS = {*_CHANNEL_KEYS, "type", "msgtype", "event", "e", "ev", "t", "feed", "table", "kind"}
 _TRADE_WORDS = {"trade", "trades", "match", "matches", "execution", "executions", "deal", "deals"}
+_PLAIN_WORDS = {*_TRADE_WORDS, "agg", "all", "futures", "market", "public", "spot"}
 _BOOK_WORDS = {
     *("book", "books", "orderbook", "depth", "l2", "l2update", "level2", "bids", "asks"),
     *("order", "orders", "open", "done", "received"),
@@ -46,8 +45,8 @@ _OTHER_WORDS = {*_BOOK_WORDS, "quote", "quotes", "bid", "ask", "bbo", "ticker", 
 _FEED_NAMES = {
     "amount": ("price tradeprice px p rate last lastprice close", {Kind.NUMBER, Kind.EPOCH}),
     "timestamp": (
-        "tradetime tradetimestamp transacttime tsevent microtimestamp timestamp datetime ts time"
-        " timems t createtimems createtime eventtime",
+        "tradetime tradetimestamp transacttime tsevent microtimestamp timestampms timestamp"
+        " datetime ts time timems t createtimems createtime eventtime",
         {Kind.EPOCH, Kind.INSTANT},
     ),
     "instrument": (
@@ -82,8 +81,7 @@ class Mixture(NamedTuple):
     @property
     def where(self) -> tuple[Condition, ...]:
         # A value such as trade.BTC would also leave out every other instrument.
-        plain = {*_TRADE_WORDS, "agg", "all", "futures", "market", "public", "spot"}
-        if len(self.trades) == 1 and plain.issuperset(words(self.trades[0])):
+        if len(self.trades) == 1 and _PLAIN_WORDS.issuperset(words(self.trades[0])):
             return (Condition(self.path, (self.trades[0],)),)
         return tuple(Condition(self.path, (value,), negated=True) for value in self.others)
 
@@ -103,6 +101,7 @@ def _is_kind_key(path: str) -> bool:
 
 def _find_mixture(rows: Sequence[Leaves]) -> Mixture | None:
     """A key whose values tell the trades among these rows from something else."""
+    found = []
     for path in filter(_is_kind_key, _paths(rows)):
         shapes: dict[str, set[frozenset[str]]] = defaultdict(set)
         for row in rows:
@@ -117,8 +116,8 @@ def _find_mixture(rows: Sequence[Leaves]) -> Mixture | None:
         if trades:
             others = list(dict.fromkeys(others + unlike))
         if others and (trades or unlike):
-            return Mixture(path, trades or unlike, others)
-    return None
+            found.append(Mixture(path, trades or unlike, others))
+    return min(found, key=lambda mixture: mixture.where[0].negated, default=None)
 
 
 def kept_trades(texts: Sequence[bytes | None], mapping: Mapping) -> tuple[list[Leaves], list[str]]:
@@ -328,6 +327,10 @@ def _find_fields(rows: Sequence[Leaves], typed: dict[str, str]) -> dict[str, str
             numbers = [path for path in numbers if path.lower() not in ("size", "trade_id")]
             if len(numbers) == 1 and numbers[0].lower() in ("amount", "value"):
                 fields.setdefault(role, numbers[0])
+    for path in filter(_is_kind_key, paths):  # a channel such as trades.btcusd
+        said = {word for row in rows for word in words(str(row.get(path, "")))}
+        if said & _TRADE_WORDS and said - _PLAIN_WORDS and words(path)[-1] in _CHANNEL_KEYS:
+            fields.setdefault("instrument", path)
     if "timestamp" not in fields and len(times := _times(rows)) == 1:
         fields["timestamp"] = times[0]
     return {role: path for role, path in fields.items() if not path.startswith("@")}

@@ -56,6 +56,8 @@ def json_table(
         for at in range(0, len(texts), PIECE_MESSAGES)
     )
     first = next(batches)
+    if not source.is_pipe and len(first.texts) < SAMPLE_MESSAGES and (more := next(batches, None)):
+        first = Messages([*first.lines, *more.lines], first.texts + more.texts)
     sample = _Sample(first.texts[:SAMPLE_MESSAGES], options)
     batches, notes, roles = chain([first], batches), [], None
     preset = format.preset

@@ -183,13 +183,18 @@ class Source:
         text = io.IncrementalNewlineDecoder(decoder("replace"), translate=True)
         line, rest, is_json = 1, bytearray(), False
         for chunk in self._gathered_chunks() if self.is_pipe else self._chunks():
+            # A last line without an end stays in its block, so that a small file is one sample.
+            is_last = not self.is_pipe and len(chunk) < BLOCK_BYTES
             rest += (chunk := _as_utf_8(text, chunk))
             is_json = is_json or (line == 1 and looks_like_json(bytes(rest[:10_000])))
-            if b"\n" in chunk and (end := _end_of_last_row(data := bytes(rest))):
+            if b"\n" in chunk and not is_last and (end := _end_of_last_row(data := bytes(rest))):
                 yield Block(line, data := data[:end])
                 line += count_byte(data, "\n")
                 del rest[:end]
-            if len(rest) > (limit := MAX_JSON_BYTES if is_json else MAX_LINE_BYTES):
+            if len(rest) - rest.rfind(b"\n") > (
+                limit := MAX_JSON_BYTES if is_json else MAX_LINE_BYTES
+            ):
+                line += rest.count(b"\n")
                 raise TickstatsError(f"line {line} is longer than {limit:,} bytes")
         if rest := rest + _as_utf_8(text, b"", final=True):
             yield Block(line, bytes(rest).removesuffix(b"\n") + b"\n")
