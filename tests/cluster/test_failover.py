@@ -106,7 +106,10 @@ def test_a_replaced_leader_that_goes_on_answering(cluster, audited, serve):
         quiet.trades += trades
         quiet.check(service, WINDOW_MS, timeout=GRACE_MS / 1_000)
         audit.wait_recovered(timeout=2 * GRACE_MS / 1_000)
-        quiet.check(serve(*quiet.flags, *WINDOW), WINDOW_MS)
+        # Each client of a new copy settles on a broker at random, perhaps on the old leader.
+        for copy in [serve(*quiet.flags, *WINDOW, ready=False) for _ in range(4)]:
+            quiet.check(copy, WINDOW_MS)
+            copy.kill()
         time.sleep(7)  # The scenario itself: a member that stayed with it would now have expired.
         audit.wait_recovered(timeout=2 * GRACE_MS / 1_000)
     # Plain clients may be stuck for good, which would excuse anything.

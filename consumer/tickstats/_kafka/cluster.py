@@ -80,6 +80,7 @@ class Cluster:
         self.answered = threading.Event()  # the first witness has had an answer, or has given up
         self._settings = settings
         self._addresses: set[str] = set()
+        self._has_guessed = False  # a client was started from brokers that may be out of service
         self.witnesses = [_Witness(self, rank) for rank in range(_WITNESSES)]
         for witness in self.witnesses:
             witness.thread.start()
@@ -94,6 +95,8 @@ class Cluster:
         addresses = sorted(self._addresses)
         if anywhere or self.view is None:
             addresses += self._settings.brokers.split(",")
+            if not anywhere:
+                self._has_guessed = True
         # A client that starts afresh by itself does so 20 times a second while no broker answers.
         overrides = {"metadata.recovery.strategy": "none", **self._settings.overrides}
         return replace(
@@ -122,7 +125,8 @@ class Cluster:
         if view:
             self._addresses = set(view.addresses.values())
         self.view = view
-        if before - self._addresses:
+        if before - self._addresses or (view and self._has_guessed):
+            self._has_guessed = False
             self.generation += 1
         return view
 

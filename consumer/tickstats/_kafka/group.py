@@ -97,13 +97,17 @@ class KafkaGroup:
 
     def _stay(self, client_id: str, on_change: Callable[[frozenset[Partition]], object]) -> None:
         while not self._leaving.is_set():
+            generation = self._cluster.generation
             if (consumer := self._new_member(client_id)) is None:
                 self._leaving.wait(1)
             else:
-                self._take_part(consumer, on_change)
+                self._take_part(consumer, generation, on_change)
 
     def _take_part(
-        self, consumer: Consumer, on_change: Callable[[frozenset[Partition]], object]
+        self,
+        consumer: Consumer,
+        generation: int,
+        on_change: Callable[[frozenset[Partition]], object],
     ) -> None:
         """Until we leave, or the consumer has to make way for a new one."""
         owned: set[Partition] = set()
@@ -126,7 +130,7 @@ class KafkaGroup:
             # takes over. So the partitions are served until the next assignment says otherwise.
             owned.clear()
 
-        topics, generation = list(self._cluster.topics), self._cluster.generation
+        topics = list(self._cluster.topics)
         consumer.subscribe(topics, on_assign=gain, on_revoke=lose, on_lost=expire)
         reported, is_replaced = None, False
         while not (self._leaving.is_set() or is_replaced):
