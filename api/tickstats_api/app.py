@@ -16,13 +16,13 @@ from starlette.routing import Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tickstats._shard.trust import PEER_PATH, SIGNATURE_HEADER, UntrustedError
+from tickstats._interface import PEER_PATH, SIGNATURE_HEADER, UntrustedError
 from tickstats_api import guards, problems
 from tickstats_api.backend import Backend
 from tickstats_api.operations import Operation, Reply, with_description
 from tickstats_api.parameters import Query, parse_query
 from tickstats_api.problems import ProblemError
-from tickstats_api.reads import STANDING_HEADERS, Reads
+from tickstats_api.reads import ANSWER_HEADERS, Reads
 from tickstats_api.status import Metrics, status_operations
 from tickstats_api.stream import Streams
 from tickstats_api.writes import write_operations
@@ -66,8 +66,8 @@ def create_app(backend: Backend, cors_origins: Sequence[str] = ()) -> Starlette:
     )
     # These are no part of the public API, so the description leaves them out.
     operations.append(Operation("GET", "/static/{name}", "The dashboard's files", dashboard, {}))
-    if backend.answer_peer:
-        answer = functools.partial(_answer_peer, backend.answer_peer)
+    if backend.service.is_in_group:
+        answer = functools.partial(_answer_peer, backend.service.answer_peer)
         # Its questions are signed with the group's secret, and need no token.
         operations.append(
             Operation("POST", PEER_PATH, "A member's question", answer, {}, access="open")
@@ -145,7 +145,7 @@ class _CorsForReads:
             # An EventSource can send no header, only the password that the browser remembers.
             # With `*`, that would lend the password to every page.
             allow_credentials="*" not in origins,
-            expose_headers=[*STANDING_HEADERS, "Retry-After"],
+            expose_headers=[*ANSWER_HEADERS, "Retry-After"],
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

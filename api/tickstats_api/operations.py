@@ -19,6 +19,7 @@ Json = dict[str, Any]
 _HEADERS = {
     "Tickstats-Complete": ("boolean", "Whether the answer is complete."),
     "Tickstats-As-Of": ("integer", "The instant at which the window ends, in epoch milliseconds."),
+    "Tickstats-From": ("integer", "The oldest timestamp that the answer covers."),
     "Tickstats-Lag-Ms": ("integer", "The age of the newest end offsets that have been applied."),
     "Tickstats-Age-Ms": ("integer", "The tick's age."),
     "Retry-After": ("integer", "Seconds to wait."),

@@ -3,18 +3,32 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import parse_qsl
 
 import msgspec
 
+from tickstats._interface import (
+    FILTER_PATTERN,
+    MAX_BARS,
+    MAX_DECIMALS,
+    SORTS,
+    Filter,
+    Order,
+    Ranking,
+)
 from tickstats._ticks import MAX_INSTRUMENT_CHARS
-from tickstats._units import DURATION_PATTERN, format_duration, parse_duration_ms
-from tickstats._window.ranking import SORT_FIELDS, Ranking
-from tickstats._window.rounding import MAX_DECIMALS
+from tickstats._units import (
+    DURATION_PATTERN,
+    INSTANT_PATTERN,
+    format_duration,
+    parse_duration_ms,
+    parse_instant_ms,
+)
 from tickstats_api.problems import BAD_PARAMETER, ProblemError
 
 MAX_NAMES = 1_000
+_MAX_FILTERS = 16
 DEFAULT_LIMIT = Ranking().limit
 _MAX_OFFSET = 2**31 - 1
 _MIN_INTERVAL_MS, _MAX_INTERVAL_MS = 100, 60_000
@@ -24,12 +38,16 @@ _MIN_INTERVAL_MS, _MAX_INTERVAL_MS = 100, 60_000
 class Query:
     """A request's parameters. Durations are in milliseconds."""
 
-    window: int | None = None
+    window: int | Literal["session"] | None = None
+    as_of: int | None = None
+    resolution: int | None = None
     max_lag: int | None = None
     allow_stale: bool = False
     decimals: int | None = None
     prefix: str | None = None
-    sort: str | None = None
+    search: str | None = None
+    where: tuple[Filter, ...] = ()
+    sort: Order | None = None
     limit: int | None = None
     offset: int | None = None
     instrument: tuple[str, ...] = ()
@@ -80,6 +98,20 @@ def _interval_ms(text: str) -> int:
     return interval_ms
 
 
+def _window(text: str) -> int | str:
+    return text if text == "session" else parse_duration_ms(text)
+
+
+def _resolution_ms(text: str) -> int:
+    if (resolution_ms := parse_duration_ms(text)) not in (1, 1_000, 60_000):
+        raise ValueError("must be 1ms, 1s or 1m")
+    return resolution_ms
+
+
+def _search(text: str) -> str:
+    return text and instrument_name(text)
+
+
 _INTERVALS = f"{format_duration(_MIN_INTERVAL_MS)} to {format_duration(_MAX_INTERVAL_MS)}"
 _DURATION = {"type": "string", "pattern": f"^{DURATION_PATTERN}$", "examples": ["10s"]}
 NAME_SCHEMA = {"type": "string", "minLength": 1, "maxLength": MAX_INSTRUMENT_CHARS}
@@ -87,9 +119,21 @@ NAME_SCHEMA = {"type": "string", "minLength": 1, "maxLength": MAX_INSTRUMENT_CHA
 WINDOWED = (
     Parameter(
         "window",
-        "The window's length, from `--resolution` to `--retain`.",
-        _DURATION,
-        parse_duration_ms,
+        "The window's length, up to `--history` or else `--retain`; or `session`.",
+        _DURATION | {"pattern": f"^({DURATION_PATTERN}|session)$"},
+        _window,
+    ),
+    Parameter(
+        "as_of",
+        "A past instant at which the window ends: epoch milliseconds, or RFC 3339.",
+        {"type": "string", "pattern": f"^({INSTANT_PATTERN})$"},
+        parse_instant_ms,
+    ),
+    Parameter(
+        "resolution",
+        "`1m` moves the old edge forward to a whole minute, which never waits for Kafka.",
+        {"type": "string", "enum": ["1ms", "1s", "1m"]},
+        _resolution_ms,
     ),
     Parameter("max_lag", "A tighter limit than `--max-lag`.", _DURATION, parse_duration_ms),
     _flag("allow_stale", "Give an incomplete answer rather than a 503."),
@@ -98,20 +142,44 @@ DECIMALS = _whole_number("decimals", "Give the amounts as text, rounded half up.
 LISTING = (
     Parameter("prefix", "Only names that start with this. Case counts.", {"type": "string"}, str),
     Parameter(
+        "search",
+        "Only names that contain this, whatever the letter case and punctuation.",
+        {"type": "string", "maxLength": MAX_INSTRUMENT_CHARS},
+        _search,
+    ),
+    Parameter(
         "sort",
-        "A field, after `-` for descending. Nulls come last, and ties go by name.",
-        {"type": "string", "enum": [sign + field for field in SORT_FIELDS for sign in ("", "-")]},
-        lambda text: Ranking(sort=text).sort,
+        "A field or its `abs()`, after `-` for descending. Nulls come last, and ties go by name.",
+        {"type": "string", "enum": SORTS},
+        Order.parse,
     ),
     _whole_number("limit", f"The page's length; {DEFAULT_LIMIT} if not given.", MAX_NAMES),
     _whole_number("offset", "How many instruments come before the page.", _MAX_OFFSET),
     Parameter(
         "instrument",
-        "A watchlist, which comes back whole and in this order. Not with the four above.",
+        "A watchlist, which comes back whole and in this order. Not with the five above.",
         {"type": "array", "items": NAME_SCHEMA, "maxItems": MAX_NAMES},
         instrument_name,
         most=MAX_NAMES,
     ),
+    Parameter(
+        "where",
+        "Such as `count>=100` or `abs(change_pct)>2`. All must hold, and null matches nothing.",
+        {
+            "type": "array",
+            "items": {"type": "string", "pattern": f"^{FILTER_PATTERN}$", "maxLength": 200},
+            "maxItems": _MAX_FILTERS,
+            "examples": [["count>=100"]],
+        },
+        Filter.parse,
+        most=_MAX_FILTERS,
+    ),
+)
+BAR_INTERVAL = Parameter(
+    "interval",
+    f"Whole seconds, or whole minutes beyond `--retain`; 1s by default. At most {MAX_BARS:,} bars.",
+    _DURATION,
+    parse_duration_ms,
 )
 ONE_INSTRUMENT = Parameter(
     "instrument", "Its name.", NAME_SCHEMA, lambda text: (instrument_name(text),), required=True

@@ -1,18 +1,33 @@
 """The statistics routes."""
 
+from typing import Any, NamedTuple
+
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tickstats._service.market import Answer
-from tickstats._service.standing import Standing
-from tickstats._service.turns import TooBusyError
-from tickstats._window.figures import Bar, InstrumentStatistics, Statistics, statistics_of
-from tickstats._window.ranking import Page, Ranking
-from tickstats._window.rounding import RoundedStatistics, rounded_statistics_of
+from tickstats._interface import (
+    Answer,
+    BadQueryError,
+    Bar,
+    BarsOf,
+    Edges,
+    InstrumentStatistics,
+    Ranking,
+    RoundedStatistics,
+    Statistics,
+    Subject,
+    TooBusyError,
+    Totals,
+    Watchlist,
+    Window,
+    rounded_statistics_of,
+    statistics_of,
+)
 from tickstats_api.backend import Backend
 from tickstats_api.operations import Operation, Reply, json_response
 from tickstats_api.parameters import (
+    BAR_INTERVAL,
     DECIMALS,
     LISTING,
     ONE_INSTRUMENT,
@@ -22,16 +37,21 @@ from tickstats_api.parameters import (
 )
 from tickstats_api.problems import BAD_PARAMETER, BUSY, INCOMPLETE, ProblemError
 
-STANDING_HEADERS = ("Tickstats-Complete", "Tickstats-As-Of", "Tickstats-Lag-Ms")
+ANSWER_HEADERS = ("Tickstats-Complete", "Tickstats-As-Of", "Tickstats-Lag-Ms", "Tickstats-From")
+_MARKET = Totals()
 
-
-class Instrument(InstrumentStatistics, frozen=True):
-    """One instrument's ticks in the window that ends at `as_of`. What is undefined is null."""
-
-    as_of: int
-    window_ms: int
-    lag_ms: int
-    complete: bool
+_FIGURES = [(one.name, one.type) for one in msgspec.structs.fields(InstrumentStatistics)]
+_FIRST_ADDED = [name for name, _ in _FIGURES].index("previous")
+_STANDING = [("as_of", int), ("window_ms", int), ("lag_ms", int), ("complete", bool)]
+# Figures that are added later go after all the fields that came before them.
+Instrument: Any = msgspec.defstruct(
+    "Instrument",
+    [*_FIGURES[:_FIRST_ADDED], *_STANDING, *_FIGURES[_FIRST_ADDED:]],
+    namespace={
+        "__doc__": "One instrument's ticks in the window that ends at `as_of`. "
+        "What is undefined is null."
+    },
+)
 
 
 class Instruments(msgspec.Struct):
@@ -46,24 +66,19 @@ class Instruments(msgspec.Struct):
 
 
 class Bars(msgspec.Struct):
-    """One bar for each second that has ticks, oldest first."""
+    """One bar for each interval that has ticks, oldest first."""
 
     bars: list[Bar]
 
 
-def standing_headers(as_of_ms: int, lag_ms: int, complete: bool) -> dict[str, str]:
-    return {
-        "Tickstats-Complete": "true" if complete else "false",
-        "Tickstats-As-Of": str(as_of_ms),
-        "Tickstats-Lag-Ms": str(lag_ms),
-        "Cache-Control": "no-store",
-    }
+class Snapshot(NamedTuple):
+    page: Instruments
+    headers: dict[str, str]
 
 
 class Reads:
     def __init__(self, backend: Backend) -> None:
-        self._market = backend.market
-        self._settings = backend.settings
+        self._service = backend.service
         self._decimals = backend.decimals
 
     def operations(self) -> list[Operation]:
@@ -74,7 +89,7 @@ class Reads:
                 path,
                 summary,
                 handle,
-                {200: Reply(summary, body, headers=STANDING_HEADERS)},
+                {200: Reply(summary, body, headers=ANSWER_HEADERS)},
                 (*WINDOWED, *parameters),
                 (INCOMPLETE, BUSY),
             )
@@ -101,94 +116,110 @@ class Reads:
                     Instrument,
                     [],
                 ),
-                ("/bars/{instrument}", "One-second bars", self._bars, Bars, []),
+                ("/bars/{instrument}", "Bars", self._bars, Bars, [BAR_INTERVAL]),
                 (
                     "/bars",
-                    "One-second bars, also for a name that a path cannot carry",
+                    "Bars, also for a name that a path cannot carry",
                     self._bars,
                     Bars,
-                    [ONE_INSTRUMENT],
+                    [ONE_INSTRUMENT, BAR_INTERVAL],
                 ),
             ]
         ]
 
-    async def listing(self, query: Query) -> Answer[Instruments]:
-        """What /instruments and /stream both give."""
-        ranking = _ranking_of(query)
-        window_ms = self._window_ms(query)
-        try:
-            if query.instrument:
-                rows, standing = await self._market.watchlist(query.instrument, window_ms)
-                page = Page(len(rows), rows)
-            else:
-                page, standing = await self._market.ranking(ranking, window_ms)
-        except TooBusyError as error:
-            raise ProblemError(BUSY, str(error)) from None
-        complete = standing.shortfall(self._settings, query.max_lag) is None
-        document = Instruments(standing.as_of_ms, window_ms, standing.lag_ms, complete, *page)
-        return Answer(document, standing)
+    async def snapshot(self, query: Query) -> Snapshot:
+        """What /instruments gives, also when it is incomplete."""
+        answer, headers = await self._ask(_listing_of(query), query, allow_stale=True)
+        return Snapshot(Instruments(*_standing(answer, headers), *answer.value), headers)
 
-    async def listing_headers(self, query: Query) -> dict[str, str]:
+    async def headers_before_snapshot(self, query: Query) -> dict[str, str]:
         """Checks a listing's parameters and says where things stand, without waiting for a turn."""
-        _ranking_of(query)
-        _, standing = await self._market.totals(None, self._window_ms(query))
-        complete = standing.shortfall(self._settings, query.max_lag) is None
-        return standing_headers(standing.as_of_ms, standing.lag_ms, complete)
+        try:
+            edges = self._service.edges(_listing_of(query), _window_of(query))
+        except BadQueryError as error:
+            raise _problem_of(error) from None
+        answer, headers = await self._ask(_MARKET, Query(max_lag=query.max_lag), allow_stale=True)
+        is_complete = _is_complete(headers) and edges.from_ms >= answer.edges.from_ms
+        return _headers(edges, answer.completeness.lag_ms, is_complete)
 
     async def _statistics(self, request: Request, query: Query) -> Response:
-        instrument = _named_in_path(request) if request.path_params else None
-        totals, standing = await self._market.totals(instrument, self._window_ms(query))
+        subject = Totals(_named_in_path(request)) if request.path_params else _MARKET
+        answer, headers = await self._ask(subject, query)
         decimals = self._decimals if query.decimals is None else query.decimals
         if decimals is None:
-            return self._respond(statistics_of(totals), standing, query)
-        return self._respond(rounded_statistics_of(totals, decimals), standing, query)
+            return json_response(statistics_of(answer.value), 200, headers)
+        return json_response(rounded_statistics_of(answer.value, decimals), 200, headers)
 
     async def _instruments(self, request: Request, query: Query) -> Response:
-        return self._respond(*await self.listing(query), query)
+        answer, headers = await self._ask(_listing_of(query), query)
+        return json_response(Instruments(*_standing(answer, headers), *answer.value), 200, headers)
 
     async def _instrument(self, request: Request, query: Query) -> Response:
-        page, standing = await self.listing(
-            Query(query.window, query.max_lag, instrument=(_named_in_path(request),))
-        )
-        figures = msgspec.structs.asdict(page.instruments[0])
-        document = Instrument(
-            **figures,
-            as_of=page.as_of,
-            window_ms=page.window_ms,
-            lag_ms=page.lag_ms,
-            complete=page.complete,
-        )
-        return self._respond(document, standing, query)
+        answer, headers = await self._ask(Watchlist((_named_in_path(request),)), query)
+        figures = msgspec.structs.astuple(answer.value.instruments[0])
+        fields = *figures[:_FIRST_ADDED], *_standing(answer, headers), *figures[_FIRST_ADDED:]
+        return json_response(Instrument(*fields), 200, headers)
 
     async def _bars(self, request: Request, query: Query) -> Response:
         instrument = _named_in_path(request) if request.path_params else query.instrument[0]
-        bars, standing = await self._market.bars(instrument, self._window_ms(query))
-        return self._respond(Bars(bars), standing, query)
+        answer, headers = await self._ask(BarsOf(instrument, query.interval), query)
+        return json_response(Bars(answer.value), 200, headers)
 
-    def _window_ms(self, query: Query) -> int:
+    async def _ask(
+        self, subject: Subject, query: Query, *, allow_stale: bool = False
+    ) -> tuple[Answer, dict[str, str]]:
         try:
-            return self._settings.span.checked(query.window)
-        except ValueError as error:
-            raise ProblemError(BAD_PARAMETER, f"window: {error}") from None
-
-    def _respond(self, document: msgspec.Struct, standing: Standing, query: Query) -> Response:
-        reason = standing.shortfall(self._settings, query.max_lag)
-        headers = standing_headers(standing.as_of_ms, standing.lag_ms, reason is None)
-        if reason is not None and not query.allow_stale:
+            answer = await self._service.ask(subject, _window_of(query))
+        except (BadQueryError, TooBusyError) as error:
+            raise _problem_of(error) from None
+        reason = answer.completeness.shortfall(self._service.settings, query.max_lag)
+        headers = _headers(answer.edges, answer.completeness.lag_ms, reason is None)
+        if reason is not None and not (allow_stale or query.allow_stale):
             raise ProblemError(INCOMPLETE, reason, headers)
-        return json_response(document, 200, headers)
+        return answer, headers
 
 
-def _ranking_of(query: Query) -> Ranking:
+def _problem_of(error: BadQueryError | TooBusyError) -> ProblemError:
+    if isinstance(error, BadQueryError):
+        return ProblemError(BAD_PARAMETER, f"{error.parameter}: {error}")
+    return ProblemError(BUSY, str(error))
+
+
+def _headers(edges: Edges, lag_ms: int, is_complete: bool) -> dict[str, str]:
+    return {
+        "Tickstats-Complete": "true" if is_complete else "false",
+        "Tickstats-As-Of": str(edges.as_of_ms),
+        "Tickstats-Lag-Ms": str(lag_ms),
+        "Tickstats-From": str(edges.from_ms),
+        "Cache-Control": "no-store",
+    }
+
+
+def _is_complete(headers: dict[str, str]) -> bool:
+    return headers["Tickstats-Complete"] == "true"
+
+
+def _standing(answer: Answer, headers: dict[str, str]) -> tuple[int, int, int, bool]:
+    edges = answer.edges
+    return edges.as_of_ms, edges.window_ms, answer.completeness.lag_ms, _is_complete(headers)
+
+
+def _window_of(query: Query) -> Window:
+    return Window(query.window, query.as_of, query.resolution)
+
+
+def _listing_of(query: Query) -> Subject:
     given = {
         name: value
-        for name in ("prefix", "sort", "limit", "offset")
+        for name in ("prefix", "search", "sort", "limit", "offset")
         if (value := getattr(query, name)) is not None
     }
-    if query.instrument and given:
+    if not query.instrument:
+        return Ranking(where=query.where, **given)
+    if given:
         detail = f"{next(iter(given))}: a watchlist comes back whole and in its own order"
         raise ProblemError(BAD_PARAMETER, detail)
-    return Ranking(**given)
+    return Watchlist(query.instrument, query.where)
 
 
 def _named_in_path(request: Request) -> str:

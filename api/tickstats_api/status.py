@@ -14,10 +14,7 @@ from prometheus_client.registry import Collector
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tickstats._decode.protocol import Reason
-from tickstats._service.assessment import report_partitions
-from tickstats._service.outcomes import LatestRejects
-from tickstats._service.standing import PartitionReport, Standing
+from tickstats._interface import Gauges, LatestRejects, PartitionReport, Status
 from tickstats_api.backend import Backend
 from tickstats_api.operations import Operation, Reply, json_response
 from tickstats_api.parameters import SERVING, Query
@@ -49,6 +46,9 @@ class Readiness(msgspec.Struct):
     writes: Literal["open", "token", "off"]
     partitions: list[PartitionReport]
     version: str
+    history_ms: int | None
+    history_from: int | None
+    session: str | None
 
 
 def status_operations(backend: Backend) -> list[Operation]:
@@ -86,35 +86,39 @@ def status_operations(backend: Backend) -> list[Operation]:
 
 
 async def _health(backend: Backend, request: Request, query: Query) -> Response:
-    if not backend.ingest.is_turning:
+    if not backend.service.is_turning:
         raise ProblemError(STUCK, "the consumer loop has stopped turning: restart the process")
     return json_response(Health("ok"), 200, _NO_STORE)
 
 
 async def _readiness(backend: Backend, request: Request, query: Query) -> Response:
-    settings = backend.settings
-    standing, warnings, partitions = await backend.watch.check()
-    reason = standing.shortfall(settings)
+    service, span = backend.service, backend.service.settings.span
+    completeness, warnings, partitions, history_from_ms = await service.status()
+    reason = completeness.shortfall(service.settings)
+    is_replaying = completeness.phase == "replaying"
     readiness = Readiness(
         ready=reason is None,
-        state="live" if not reason else "replaying" if standing.phase == "replaying" else "stale",
+        state="live" if not reason else "replaying" if is_replaying else "stale",
         reason=reason,
         warnings=warnings,
-        lag_ms=standing.lag_ms,
-        window_ms=settings.span.window_ms,
-        retain_ms=settings.span.retain_ms,
-        topics=list(settings.topics),
-        writes="off" if isinstance(backend.writes, str) else "token" if backend.token else "open",
+        lag_ms=completeness.lag_ms,
+        window_ms=span.window_ms,
+        retain_ms=span.retain_ms,
+        topics=list(service.settings.topics),
+        writes="off" if service.why_no_writes else "token" if backend.token else "open",
         partitions=partitions,
         version=_VERSION,
+        history_ms=span.history_ms or None,
+        history_from=history_from_ms if span.history_ms else None,
+        session=str(span.session) if span.session else None,
     )
-    if readiness.ready or (query.serving and backend.watch.has_replayed):
+    if readiness.ready or (query.serving and service.has_replayed):
         return json_response(readiness, 200, _NO_STORE)
     return json_response(readiness, 503, _NO_STORE | {"Retry-After": "1"})
 
 
 async def _rejects(backend: Backend, request: Request, query: Query) -> Response:
-    document = await backend.market.rejects()
+    document = await backend.service.rejects()
     return json_response(document, 200, _NO_STORE | {"X-Content-Type-Options": "nosniff"})
 
 
@@ -123,9 +127,9 @@ class Metrics(Collector):
 
     def __init__(self, backend: Backend, streams: Streams) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._backend = backend
+        self._service = backend.service
         self._streams = streams
-        self._standing: Standing | None = None
+        self._status: Status | None = None
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -145,51 +149,56 @@ class Metrics(Collector):
         return self._latency.labels(method, route, str(status)).observe
 
     async def _scrape(self, request: Request, query: Query) -> Response:
-        self._standing = (await self._backend.watch.check()).standing
+        self._status = await self._service.status()
         return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     def collect(self) -> Iterator[Metric]:
-        if self._standing:
-            yield from self._gauges(self._standing)
-            yield from self._partitions()
-            yield from self._counters()
+        if self._status:
+            gauges = self._service.gauges()
+            yield from self._gauges(self._status, gauges)
+            yield from _partition_metrics(gauges.partitions)
+            yield from _counters(gauges)
 
-    def _gauges(self, standing: Standing) -> Iterator[Metric]:
-        settings, intake = self._backend.settings, self._backend.ingest.follower.intake
+    def _gauges(self, status: Status, gauges: Gauges) -> Iterator[Metric]:
+        settings, completeness = self._service.settings, status.completeness
         for name, text, value in [
-            ("ready", "1 while answers are complete.", standing.shortfall(settings) is None),
-            ("lag_seconds", "Age of the newest end offsets reached.", standing.lag_ms / 1e3),
-            ("last_tick_age_seconds", "Time since a tick counted.", standing.silence_ms / 1e3),
-            ("instruments", "Instruments held by this process.", intake.store.instrument_count),
-            ("window_bytes", "Memory held by window state.", intake.nbytes),
+            ("ready", "1 while answers are complete.", completeness.shortfall(settings) is None),
+            ("lag_seconds", "Age of the newest end offsets reached.", completeness.lag_ms / 1e3),
+            ("last_tick_age_seconds", "Time since a tick counted.", completeness.silence_ms / 1e3),
+            ("instruments", "Instruments held by this process.", gauges.instruments),
+            ("window_bytes", "Memory held by window state.", gauges.window_bytes),
             ("window_limit_bytes", "The limit set by --memory.", settings.max_bytes),
+            ("history_bytes", "The part of it that minutes and hours hold.", gauges.history_bytes),
+            (
+                "history_from_timestamp_seconds",
+                "From when on answers can be complete.",
+                status.history_from_ms / 1e3,
+            ),
             ("stream_subscribers", "Open streams.", self._streams.subscribers),
         ]:
             yield GaugeMetricFamily(f"tickstats_{name}", text, value)
 
-    def _partitions(self) -> Iterator[Metric]:
-        labels = ["topic", "partition"]
-        lag = GaugeMetricFamily(
-            "tickstats_partition_lag_seconds", "Lag of each partition.", labels=labels
-        )
-        behind = GaugeMetricFamily(
-            "tickstats_partition_lag_records", "Records not yet applied.", labels=labels
-        )
-        for report in report_partitions(self._backend.ingest.follower):
-            lag.add_metric([report.topic, str(report.partition)], report.lag_ms / 1e3)
-            behind.add_metric([report.topic, str(report.partition)], report.records_behind)
-        yield from (lag, behind)
 
-    def _counters(self) -> Iterator[Metric]:
-        intake = self._backend.ingest.follower.intake
-        ticks = CounterMetricFamily(
-            "tickstats_ticks", "Ticks, and messages that held none, by outcome.", labels=["outcome"]
-        )
-        for outcome, count in intake.outcomes().items():
-            ticks.add_metric([outcome], count)
-        refused = CounterMetricFamily(
-            "tickstats_refused", "Refused ticks and messages, by reason.", labels=["reason"]
-        )
-        for reason in Reason:
-            refused.add_metric([reason], intake.rejects.counts[reason])
-        yield from (ticks, refused)
+def _partition_metrics(reports: list[PartitionReport]) -> Iterator[Metric]:
+    labels = ["topic", "partition"]
+    lag = GaugeMetricFamily(
+        "tickstats_partition_lag_seconds", "Lag of each partition.", labels=labels
+    )
+    behind = GaugeMetricFamily(
+        "tickstats_partition_lag_records", "Records not yet applied.", labels=labels
+    )
+    for report in reports:
+        lag.add_metric([report.topic, str(report.partition)], report.lag_ms / 1e3)
+        behind.add_metric([report.topic, str(report.partition)], report.records_behind)
+    yield from (lag, behind)
+
+
+def _counters(gauges: Gauges) -> Iterator[Metric]:
+    for name, text, label, counts in [
+        ("ticks", "Ticks, and messages that held none, by outcome.", "outcome", gauges.outcomes),
+        ("refused", "Refused ticks and messages, by reason.", "reason", gauges.refusals),
+    ]:
+        family = CounterMetricFamily(f"tickstats_{name}", text, labels=[label])
+        for value, count in counts.items():
+            family.add_metric([value], count)
+        yield family

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 from tickstats_api.operations import Operation, Reply
 from tickstats_api.parameters import DEFAULT_LIMIT, INTERVAL, LISTING, MAX_NAMES, WINDOWED, Query
 from tickstats_api.problems import BUSY, INTERNAL, ProblemError
-from tickstats_api.reads import STANDING_HEADERS, Instruments, Reads, standing_headers
+from tickstats_api.reads import ANSWER_HEADERS, Instruments, Reads, Snapshot
 from tickstats_api.server import connection_limit
 
 MAX_SUBSCRIBERS = 500
@@ -41,6 +41,7 @@ class _Channel:
         self._interval_s = query.interval / 1_000
         self._queue = queue
         self._page: Instruments | None = None
+        self._headers: dict[str, str] = {}
         self._computed_at = 0.0
         self._changed = asyncio.Event()
         self._timers: dict[str, asyncio.TimerHandle] = {}
@@ -52,8 +53,8 @@ class _Channel:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_OVERDUE_S):
                     await self._changed.wait()
-        if self._page is not None and self._is_fresh():
-            return standing_headers(self._page.as_of, self._page.lag_ms, self._page.complete)
+        if self._is_fresh():
+            return self._headers
         if self.problem and self.problem.kind is not BUSY:
             raise self.problem
         return None
@@ -62,7 +63,7 @@ class _Channel:
         while self.event is event:
             await self._changed.wait()
 
-    def deliver(self, outcome: Instruments | ProblemError, began: float) -> None:
+    def deliver(self, outcome: Snapshot | ProblemError, began: float) -> None:
         if not self.subscribers:
             return
         if isinstance(outcome, ProblemError):
@@ -72,7 +73,8 @@ class _Channel:
             return
         next_in_s = max(0, began + self._interval_s - time.monotonic())
         self._after("due", next_in_s, lambda: self._queue.add(self))
-        self._page = msgspec.structs.replace(outcome, instruments=outcome.instruments[self.rows])
+        page, self._headers = outcome
+        self._page = msgspec.structs.replace(page, instruments=page.instruments[self.rows])
         self.problem, self._computed_at = None, time.monotonic()
         self._publish(_event(self._page), next_in_s + _OVERDUE_S)
 
@@ -160,15 +162,14 @@ class _Queue:
                 channel.deliver(outcome, began)
                 await asyncio.sleep(0)
 
-    async def _compute(self, question: Query) -> Instruments | ProblemError:
+    async def _compute(self, question: Query) -> Snapshot | ProblemError:
         try:
-            page, _ = await self._reads.listing(question)
+            return await self._reads.snapshot(question)
         except ProblemError as problem:
             return problem
         except Exception:
             logger.exception("A stream's snapshot failed")
             return ProblemError(INTERNAL, "the snapshot failed; see the log")
-        return page
 
 
 class Streams:
@@ -190,7 +191,7 @@ class Streams:
             "/stream",
             "Follow a ranking or a watchlist",
             self._subscribe,
-            {200: Reply(description, str, MEDIA_TYPE, STANDING_HEADERS)},
+            {200: Reply(description, str, MEDIA_TYPE, ANSWER_HEADERS)},
             (*WINDOWED, *LISTING, INTERVAL),
             (BUSY,),
         )
@@ -214,7 +215,7 @@ class Streams:
                 self._channels.pop(query).close()
 
     async def _subscribe(self, request: Request, query: Query) -> Response:
-        present = await self._reads.listing_headers(query)
+        present = await self._reads.headers_before_snapshot(query)
         with contextlib.ExitStack() as subscription:
             channel = subscription.enter_context(self._subscription(query))
             fresh = await channel.fresh_headers()

@@ -9,14 +9,14 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tickstats._decode.posted import NotAnObject, parse_posted
-from tickstats._decode.values import DECIMAL_TEXT, BadField
-from tickstats._service.writes import (
+from tickstats._interface import (
+    DECIMAL_TEXT,
+    BadField,
     MaybeWrittenError,
+    NotAnObject,
     NotWrittenError,
     TooFarAheadError,
     TooOldError,
-    Writes,
 )
 from tickstats._ticks import MAX_MAGNITUDE
 from tickstats_api import guards, problems
@@ -129,13 +129,11 @@ def write_operations(backend: Backend) -> list[Operation]:
 async def _add(
     backend: Backend, default_instrument: str | None, request: Request, query: Query
 ) -> Response:
-    writes = _permitted_writes(backend, request)
+    _check_permitted(backend, request)
     body = await guards.read_body(request)
     try:
-        format = backend.settings.format
-        posted = parse_posted(body, default_instrument, format.dedupe, format.timezone)
         with _log_failures():
-            counted = await writes.add(posted)
+            counted = await backend.service.add(body, default_instrument)
     except NotAnObject as error:
         raise ProblemError(problems.NOT_AN_OBJECT, str(error)) from None
     except (BadField, TooFarAheadError) as error:
@@ -146,17 +144,16 @@ async def _add(
 
 
 async def _reset(backend: Backend, request: Request, query: Query) -> Response:
-    writes = _permitted_writes(backend, request)
+    _check_permitted(backend, request)
     with _log_failures():
-        await writes.reset()
+        await backend.service.reset()
     return Response(status_code=204)
 
 
-def _permitted_writes(backend: Backend, request: Request) -> Writes:
+def _check_permitted(backend: Backend, request: Request) -> None:
     guards.refuse_other_origins(request)
-    if isinstance(backend.writes, str):
-        raise ProblemError(problems.WRITES_OFF, backend.writes)
-    return backend.writes
+    if reason := backend.service.why_no_writes:
+        raise ProblemError(problems.WRITES_OFF, reason)
 
 
 @contextlib.contextmanager

@@ -9,9 +9,9 @@ import click
 
 from tickstats._clock import Clock
 from tickstats._files.options import Needs, ReadOptions
+from tickstats._interface import Settings
 from tickstats._kafka.producer import Feed, publish
 from tickstats._kafka.settings import EmbeddedBroker
-from tickstats._service.settings import Settings
 from tickstats._simulator import simulated_market
 from tickstats._ticks import Tick
 from tickstats_api.server import listen

@@ -13,20 +13,22 @@ from urllib.parse import urlsplit
 import click
 
 from tickstats._decode.format import Format
+from tickstats._interface import MAX_DECIMALS, Group, Session, Settings, Span
 from tickstats._kafka.admin import TopicPlan
 from tickstats._kafka.settings import EmbeddedBroker, KafkaSettings
-from tickstats._service.settings import Settings
 from tickstats._units import format_duration
-from tickstats._window.rounding import MAX_DECIMALS
-from tickstats._window.span import Span
 from tickstats_api.server import listen
 from tickstats_cli.kafka_options import kafka_options, topic_name
 from tickstats_cli.mapping_options import Command, topic_format_options
 from tickstats_cli.parameters import BYTES, DURATION_MS, PORT
 from tickstats_cli.process import configure_logs, hide_secrets
-from tickstats_cli.service import Plan, Shard, run_service, url_of
+from tickstats_cli.service import Plan, run_service, url_of
 
 MAX_RETAIN_MS = 900_000
+_HOUR_MS = 3_600_000
+MAX_HISTORY_MS = 7 * 24 * _HOUR_MS
+# The longest day has 25 hours, and the previous close lies before it.
+SESSION_HISTORY_MS = 26 * _HOUR_MS
 MIN_LAG_MS = 100
 MIN_MEMORY_BYTES = 16_000_000
 _PEM_FILE = click.Path(exists=True, dir_okay=False)
@@ -98,7 +100,15 @@ class _Serve(click.Command):
 @click.option("--host", default="127.0.0.1", help="The address to listen on.")
 @click.option("--port", type=PORT, default=8000, help="The port to listen on.")
 @_duration("--window", "60s", "How long a tick counts.")
-@_duration("--retain", None, "The longest ?window= to allow, up to 15m.  [default: the window]")
+@_duration("--retain", None, "How long to hold every tick, up to 15m.  [default: the window]")
+@_duration("--history", None, "How far back queries may reach, up to 7d.  [default: off]")
+@click.option(
+    "--session",
+    type=Session.parse,
+    metavar="'HH:MM ZONE'",
+    help="When the trading day starts, as in '09:30 America/New_York'. Implies --history 26h.",
+)
+@_duration("--grace", "2s", "How long after its end a bar is closed.")
 @_duration("--resolution", "1ms", "1ms, or 1s for whole buckets and less memory.")
 @_duration("--max-skew", "2s", "How far ahead of the clock a tick may be.")
 @_duration("--max-lag", "5s", "How far behind Kafka a complete answer may be.")
@@ -157,17 +167,18 @@ def serve(kafka: KafkaSettings | None, format: Format, embedded: bool, **flags: 
         raise click.UsageError(
             "--shard-group needs --brokers: an embedded broker is one process's."
         )
-    if shard and tls and not shard.url.startswith("https:"):
-        raise click.UsageError("With --tls-cert, --advertise must start with https://.")
+    if shard and tls:
+        if not shard.url.startswith("https:"):
+            raise click.UsageError("With --tls-cert, --advertise must start with https://.")
+        shard = shard._replace(tls=_trusting(flags["tls_cert"]))
     settings = Settings(
         topics=tuple(sorted(set(flags["topic"]))),
-        span=_checked_span(
-            flags["window"], flags["retain"], flags["resolution"], flags["max_skew"]
-        ),
+        span=_checked_span(flags),
         format=format,
         max_lag_ms=flags["max_lag"],
         max_silence_ms=flags["max_silence"],
         max_bytes=flags["memory"],
+        grace_ms=flags["grace"],
     )
     listener = listen(flags["host"], flags["port"])
     if kafka is None:
@@ -175,7 +186,9 @@ def serve(kafka: KafkaSettings | None, format: Format, embedded: bool, **flags: 
         kafka = broker.settings
     url = url_of(listener, "https" if tls else "http")
     logger.info("Serving %s from %s at %s", url, ", ".join(settings.topics), kafka.brokers)
-    create = TopicPlan(flags["partitions"], flags["replication_factor"])
+    # A day beyond the history, so that its old edge can always be read again.
+    retention_ms = settings.span.history_ms + 24 * _HOUR_MS
+    create = TopicPlan(flags["partitions"], flags["replication_factor"], retention_ms)
     plan = Plan(
         kafka,
         settings,
@@ -192,19 +205,26 @@ def serve(kafka: KafkaSettings | None, format: Format, embedded: bool, **flags: 
     run_service(plan, listener)
 
 
-def _checked_span(window_ms: int, retain_ms: int | None, resolution_ms: int, skew_ms: int) -> Span:
-    retain_ms = window_ms if retain_ms is None else retain_ms
-    for flag, length_ms in [
-        ("--window", window_ms),
-        ("--retain", retain_ms),
-        ("--max-skew", skew_ms),
+def _checked_span(flags: dict[str, Any]) -> Span:
+    retain_ms = flags["window"] if flags["retain"] is None else flags["retain"]
+    history_ms = max(flags["history"] or 0, SESSION_HISTORY_MS if flags["session"] else 0)
+    longer = " For longer windows, set --history and ask with ?window=."
+    for flag, length_ms, most_ms, advice in [
+        ("--window", flags["window"], MAX_RETAIN_MS, longer),
+        ("--retain", retain_ms, MAX_RETAIN_MS, longer),
+        ("--max-skew", flags["max_skew"], MAX_RETAIN_MS, ""),
+        ("--history", history_ms, MAX_HISTORY_MS, ""),
     ]:
-        if length_ms > MAX_RETAIN_MS:
-            raise click.UsageError(f"{flag} may be at most {format_duration(MAX_RETAIN_MS)}.")
+        if length_ms > most_ms:
+            raise click.UsageError(f"{flag} may be at most {format_duration(most_ms)}.{advice}")
     try:
-        return Span(window_ms, retain_ms, resolution_ms, skew_ms)
+        return Span(
+            *(flags["window"], retain_ms, flags["resolution"], flags["max_skew"]),
+            *(history_ms, flags["session"]),
+        )
     except ValueError as error:
-        raise click.UsageError(f"Check --window, --retain and --resolution: {error}.") from None
+        checked = "--window, --retain, --history and --resolution"
+        raise click.UsageError(f"Check {checked}: {error}.") from None
 
 
 def _check_limits(max_lag_ms: int, max_silence_ms: int | None, memory_bytes: int) -> None:
@@ -264,9 +284,17 @@ def _checked_tls(certificate: str | None, key: str | None) -> ssl.SSLContext | N
     return context
 
 
+def _trusting(certificate: str) -> ssl.SSLContext:
+    """The system's authorities, and every certificate in our own chain."""
+    context = ssl.create_default_context()
+    context.load_verify_locations(certificate)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context
+
+
 def _checked_shard(
     group: str | None, url: str | None, secret: str | None, commit_group: str | None
-) -> Shard | None:
+) -> Group | None:
     if group is None and url is None:
         return None
     if not (group and url and secret):
@@ -276,7 +304,7 @@ def _checked_shard(
         )
     if group == commit_group:
         raise click.UsageError("--commit-group must differ from --shard-group.")
-    return Shard(group, url, secret)
+    return Group(group, url, secret)
 
 
 def _is_loopback(host: str) -> bool:

@@ -1,4 +1,4 @@
-"""The service's two clocks, in one object that tests can replace."""
+"""The service's clocks, in one object that tests can replace."""
 
 import time
 from typing import NamedTuple
@@ -19,6 +19,10 @@ class Clock:
 
     def monotonic_ms(self) -> int:
         return time.monotonic_ns() // 1_000_000
+
+    def stopwatch_s(self) -> float:
+        """For sharing the processor between jobs. No answer depends on it."""
+        return time.perf_counter()
 
     def now(self) -> Instant:
         return Instant(self.monotonic_ms(), self.wall_ms())

@@ -15,6 +15,7 @@ from tickstats._decode.values import (
     read_instrument,
     read_price,
     read_size,
+    read_trade_id,
 )
 from tickstats._ticks import MAX_INSTRUMENT_CHARS, MAX_MAGNITUDE, Floats, Ints, Sides, Ticks
 
@@ -68,6 +69,21 @@ def check_side(side: object) -> int:
     if not isinstance(side, str) or side not in SIDE_SIGNS:
         raise ValueError(f'side must be "buy", "sell" or None, not {side!r:.40}')
     return SIDE_SIGNS[side]
+
+
+def check_trade_id(trade_id: object) -> str | None:
+    """As text, so that 7 and "7" are one trade."""
+    plain = trade_id.item() if isinstance(trade_id, np.generic) else trade_id
+    try:
+        return None if plain is None else read_trade_id(plain) or None
+    except BadField as error:
+        raise ValueError(f"trade_id {error}") from None
+
+
+def checked_trade_ids(column: Any, length: int) -> list[str | None]:
+    if len(trade_ids := _each(column, check_trade_id)) != length:
+        raise ValueError(f"there are {length} ticks, but {len(trade_ids)} trade ids")
+    return trade_ids
 
 
 def checked_ticks(

@@ -1,4 +1,4 @@
-"""The real server and ingest loop, on an in-memory log and a fake clock."""
+"""The real server and service, on an in-memory log and a fake clock."""
 
 import asyncio
 import contextlib
@@ -12,29 +12,21 @@ from tests.support.memory_log import MemoryLog
 from tests.support.oracle import Trade
 from tests.support.sockets import allow_descriptors
 from tests.support.waiting import wait_until
-from tickstats._service import ingest as ingest_module
-from tickstats._service.follower import Follower
-from tickstats._service.ingest import Ingest
-from tickstats._service.market import LocalMarket
-from tickstats._service.settings import Settings
-from tickstats._service.watch import Watch
-from tickstats._service.writes import Writes
+from tickstats._interface import Service, Settings
+from tickstats._service import consumer
 from tickstats_api.app import create_app
 from tickstats_api.backend import Backend
 from tickstats_api.server import listen, serve_until
 
 
 class Api:
-    def __init__(self, settings=None, cors_origins=(), **options):
-        self.clock = FakeClock()
-        self.log = MemoryLog(self.clock)
-        self.follower = Follower(settings or Settings(), self.clock)
-        self.ingest = Ingest(self.follower, self.log)
-        self.market = LocalMarket(self.ingest)
-        options.setdefault("writes", Writes(self.log, self.follower, self.market))
-        watch = Watch(self.follower.settings, self.market)
-        backend = Backend(self.follower.settings, self.ingest, self.market, watch, **options)
-        self.app = create_app(backend, cors_origins)
+    def __init__(self, settings=None, cors_origins=(), writes=None, log=None, **options):
+        """With another's `log` it is a second copy, on the same clock."""
+        self.log = log or MemoryLog(FakeClock())
+        self.clock = self.log.clock
+        client = self.log.client()
+        self.service = Service(settings or Settings(), client, self.clock, writes or self.log)
+        self.app = create_app(Backend(self.service, **options), cors_origins)
         self._listener = listen("127.0.0.1", 0)
         self.address = self._listener.getsockname()
         url = f"http://127.0.0.1:{self.address[1]}"
@@ -45,9 +37,9 @@ class Api:
 
     async def _run(self):
         self._loop = asyncio.get_running_loop()
-        ingest = asyncio.create_task(self.ingest.run())
+        service = asyncio.create_task(self.service.run())
         await serve_until(self._stop, self.app, self._listener)
-        ingest.cancel()
+        service.cancel()
 
     @property
     def now_ms(self):
@@ -67,7 +59,7 @@ class Api:
 
     def take_log_down(self):
         self.log.is_down = True
-        wait_until(lambda: self.follower.log_problem)
+        wait_until(lambda: self.service._consumer.log_problem)
 
     def publish(self, *trades):
         for trade in trades:
@@ -103,7 +95,7 @@ class Api:
 @pytest.fixture
 def start_api(monkeypatch):
     allow_descriptors(4_096)
-    monkeypatch.setattr(ingest_module, "_SURVEY_EVERY_S", 0.01)
+    monkeypatch.setattr(consumer, "_CHORES_EVERY_S", 0.005)
     with contextlib.ExitStack() as cleanup:
         yield lambda *args, **options: cleanup.enter_context(
             contextlib.closing(Api(*args, **options))

@@ -6,9 +6,9 @@ from tests.support.clock import START_MS as NOW
 from tests.support.oracle import Oracle, Trade
 from tests.support.problems import problem
 from tests.support.sockets import ask_at_once
-from tickstats._service import turns
+from tickstats._engine.span import Span
+from tickstats._service import scheduler
 from tickstats._service.settings import Settings
-from tickstats._window.span import Span
 
 TRADES = [
     Trade("IBM.N", 10.0, NOW - 60_000, 5),
@@ -32,7 +32,7 @@ def test_an_empty_window_is_five_zeros_with_its_standing(api):
 @pytest.mark.parametrize("window_ms", [60_000, 59_999, 900, 899])
 def test_every_route_agrees_with_the_oracle(api, window_ms):
     api.publish(*TRADES)
-    oracle, window = Oracle(TRADES, NOW - window_ms), f"{window_ms}ms"
+    oracle, window = Oracle(TRADES, NOW - window_ms, kept_ms=NOW - 60_000), f"{window_ms}ms"
     standing = {"as_of": NOW, "window_ms": window_ms, "lag_ms": 0, "complete": True}
     assert api.get("/statistics", window=window) == oracle.statistics()
     for name in ["IBM.N", "BTC/USD", "OIL", "unknown"]:
@@ -64,7 +64,7 @@ def test_a_page_counts_all_that_match(api):
 
 @pytest.mark.parametrize("brief_s", [1, 0], ids=["at once", "in turn"])
 def test_a_watchlist_comes_back_whole_and_in_order(api, monkeypatch, brief_s):
-    monkeypatch.setattr(turns, "_BRIEF_S", brief_s)
+    monkeypatch.setattr(scheduler, "_BRIEF_S", brief_s)
     api.publish(*TRADES)
     names = ["OIL", "IBM.N", "OIL", *(f"quiet{number}" for number in range(997))]
     oracle = Oracle(TRADES)

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import threading
-import time
 from importlib.metadata import version
 
 import jsonschema
@@ -18,10 +17,9 @@ from tests.support.problems import problem
 from tests.support.tools import find_program
 from tests.support.waiting import wait_until
 from tickstats._decode.format import Format
-from tickstats._service import ingest
-from tickstats._service.log import Batch
+from tickstats._engine.span import Span
+from tickstats._service.log import Fetched
 from tickstats._service.settings import Settings
-from tickstats._window.span import Span
 
 
 def tick(**fields):
@@ -54,15 +52,24 @@ def test_a_stalled_partition_is_named_and_leaves_the_service_serving(api):
 
 
 def test_a_loop_that_has_stopped_turning_is_unhealthy(api, monkeypatch):
-    monkeypatch.setattr(ingest, "_STUCK_AFTER_S", 1)
-    time.sleep(1.2)
-    assert api.get("/healthz") == {"status": "ok"}
+    api.clock.advance(30_000)
+    assert api.settle().get("/healthz") == {"status": "ok"}
 
-    released = threading.Event()
+    is_hanging, released = threading.Event(), threading.Event()
+
+    def hang(*_):
+        is_hanging.set()
+        released.wait(30)
+        return Fetched([])
+
     with monkeypatch.context() as hanging:
-        hanging.setattr(MemoryReader, "take", lambda *_: (released.wait(30), Batch([]))[1])
+        hanging.setattr(MemoryReader, "wait", hang)
         try:
-            response = wait_until(lambda: (r := api.http.get("/healthz")).is_error and r, 10)
+            assert is_hanging.wait(10)
+            api.clock.advance(29_999)
+            assert api.get("/healthz") == {"status": "ok"}
+            api.clock.advance(1)
+            response = api.http.get("/healthz")
         finally:
             released.set()
     assert problem(response, 503, "stuck")
@@ -110,7 +117,7 @@ def test_a_start_does_not_end_a_silence_longer_than_the_window(start_api):
 def test_every_message_has_one_outcome_and_refusals_can_be_found_again(start_api, caplog):
     api = start_api(Settings(format=Format(dedupe="timestamp")))
     api.log.append(0, None, is_marker=True)
-    bad = [None, b"\xff\n<b>", tick(amount="x"), tick(timestamp=NOW + 9_000), b"[" * 2_000_000]
+    bad = [None, b"\xff\n<b>", tick(amount="x"), tick(timestamp=NOW + 19_000), b"[" * 2_000_000]
     for payload in [tick(), tick(), tick(timestamp=NOW - 70_000), *bad, tick(instrument="B")]:
         api.log.append(0, payload)
     assert api.settle().get("/statistics")["count"] == 2

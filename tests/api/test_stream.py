@@ -11,6 +11,7 @@ from tests.support.oracle import Trade
 from tests.support.problems import problem
 from tests.support.sockets import connections
 from tests.support.waiting import wait_until
+from tickstats._interface import Ranking
 from tickstats_api import stream
 from tickstats_api.reads import Reads
 
@@ -23,8 +24,13 @@ def subscription(api, query="interval=100ms"):
 
 
 def count_rankings(api):
-    calls, ranking = [], api.market.ranking
-    api.market.ranking = lambda *args: calls.append(args) or ranking(*args)
+    calls, ranking = [], api.service.ask
+
+    def ask(subject, window):
+        calls.extend([subject] * isinstance(subject, Ranking))
+        return ranking(subject, window)
+
+    api.service.ask = ask
     return calls
 
 
@@ -109,7 +115,7 @@ def test_a_stream_without_a_new_snapshot_says_so_and_recovers(api, monkeypatch, 
     monkeypatch.setattr(stream, "_OVERDUE_S", 0.2)
     monkeypatch.setattr(stream, "_RETRY_S", 0.05)
     api.publish(Trade("A", 1, NOW))
-    faulty, listing = threading.Event(), Reads.listing
+    faulty, listing = threading.Event(), Reads.snapshot
 
     async def faulty_listing(reads, query):
         while faulty.is_set():
@@ -118,7 +124,7 @@ def test_a_stream_without_a_new_snapshot_says_so_and_recovers(api, monkeypatch, 
             await asyncio.sleep(0.01)
         return await listing(reads, query)
 
-    monkeypatch.setattr(Reads, "listing", faulty_listing)
+    monkeypatch.setattr(Reads, "snapshot", faulty_listing)
     with api.http.stream("GET", "/stream?interval=100ms") as response:
         lines = filter(None, response.iter_lines())
         last = json.loads(wait_until(lambda: (line := next(lines))[0] == "d" and line)[6:])

@@ -86,7 +86,7 @@ def test_https_serves_streams_and_outlives_a_plain_client(start):
     assert not any(word in service.log() for word in ["look-4f2", "ERROR"])
 
 
-@pytest.mark.parametrize("flags", [()], ids=["http"])
+@pytest.mark.parametrize("flags", [(), TLS], ids=["http", "https"])
 def test_the_members_of_a_guarded_group_reach_each_other(start, kafka, flags):
     traffic, ports = Traffic(kafka, 4), [free_port(), free_port()]
     members = [

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.files import oracles
-from tickstats import Aggregator, _aggregate, aggregate
+from tickstats import Aggregator, _aggregate_store, aggregate
 
 VALUES = st.sampled_from([None, math.nan, math.inf, -math.inf, -1.5, 0, 0.1, 0.2, 12.3, 1e6])
 TIMES = st.sampled_from([-1, 0, -0.0, 1, 1.0, 1.5, 2, 2**53, 2**53 + 1, float(2**53), 2**70])
@@ -76,7 +76,7 @@ def test_a_duplicate_in_a_later_part_leaves_no_trace():
 
 
 def test_events_whose_hashes_collide_stay_apart(monkeypatch):
-    monkeypatch.setattr(_aggregate, "_TIME_MIXER", np.uint64(0))
+    monkeypatch.setattr(_aggregate_store, "_TIME_MIXER", np.uint64(0))
     events = [(key, time, time) for time in (3, 1, 2, 1) for key in "ab"]
     assert_matches(aggregate(events), oracles.aggregate(events))
 

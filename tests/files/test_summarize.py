@@ -4,7 +4,7 @@ import random
 import pytest
 
 from tests.files import oracles
-from tickstats import _aggregate
+from tickstats import _aggregate_store
 from tickstats._files import summary
 
 EVENTS = """id,timestamp,value
@@ -34,7 +34,7 @@ def test_it_shows_what_it_dropped(run):
 @pytest.mark.parametrize("keep", [False, True])
 @pytest.mark.parametrize("negative", [False, True])
 def test_it_matches_the_oracle(run, monkeypatch, keep, negative):
-    monkeypatch.setattr(_aggregate, "MIN_ROWS_TO_SHRINK", 16)
+    monkeypatch.setattr(_aggregate_store, "MIN_ROWS_TO_SHRINK", 16)
     monkeypatch.setattr(summary, "MIN_ENDS_TO_NARROW", 16)
     rng = random.Random(1)
     values = [math.nan, math.inf, -2.5, 0.0, 0.1, 12.3, 999.99]

@@ -160,8 +160,9 @@ def test_removed_records_leave_answers_incomplete_until_they_have_aged_out(traff
 
 def test_the_process_exits_when_the_ingest_task_dies(traffic):
     sabotage = (
-        "from tickstats._service.intake import Intake; from tickstats_cli.main import main;"
-        "Intake.take = lambda *a, **k: 1 / 0; main()"
+        "from tickstats._service.processor import Processor as P;"
+        "from tickstats_cli.main import main;"
+        "P.take = lambda *a, **k: 1 / 0; main()"
     )
     port = free_port()
     command = [sys.executable, "-c", sabotage, "serve", "--port", port, *traffic.flags]

@@ -1,6 +1,6 @@
 import pytest
 
-from tickstats._service.ingest import next_batch_limit
+from tickstats._service.scanner import next_batch_limit
 
 
 @pytest.mark.parametrize(

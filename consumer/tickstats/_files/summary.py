@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from tickstats._aggregate import Codes, EventStore, is_valid
+from tickstats._aggregate_store import Codes, EventStore, is_valid
 from tickstats._files.numbers import without_noise
 from tickstats._files.recording import Recording
 from tickstats._ticks import Ints

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -107,24 +107,29 @@ class KafkaSink:
         self._ends = ends if is_new else self._ends | ends
         self._layout, self._was_missing = found, False
 
-    async def write_tick(self, instrument: str, message: bytes) -> Receipt:
-        ends = self._ends
-        return _receipt([await self._send(key=instrument, value=message)], ends)
+    async def write(self, instrument: str, message: bytes, partitions: Collection[int]) -> Receipt:
+        ends, record = self._ends, {"key": instrument, "value": message}
+        if not partitions:
+            return _receipt([await self._send(**record)], ends)
+        return _receipt(await self._send_to_each(partitions, **record), ends)
 
     async def write_reset(self) -> Receipt:
         ends = self._ends
         # Asked afresh: a partition that was added a moment ago needs its marker too.
         count = await asyncio.to_thread(self._count_partitions, await self._working().client())
-        sends = [
-            self._send(key=RESET_KEY, value=None, headers=[RESET_HEADER], partition=number)
-            for number in range(count)
-        ]
+        marker = {"key": RESET_KEY, "value": None, "headers": [RESET_HEADER]}
+        return _receipt(await self._send_to_each(range(count), **marker), ends)
+
+    async def _send_to_each(
+        self, partitions: Collection[int], **record: Any
+    ) -> list[tuple[Partition, int]]:
+        sends = [self._send(partition=number, **record) for number in partitions]
         offsets = []
         for result in await asyncio.gather(*sends, return_exceptions=True):
             if isinstance(result, BaseException):
                 raise MaybeWrittenError(str(result))
             offsets.append(result)
-        return _receipt(offsets, ends)
+        return offsets
 
     def _working(self) -> _PolledProducer:
         if self._producer.fatal_error is not None:

@@ -14,7 +14,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from tickstats._decode.protocol import Record
 from tickstats._kafka.cluster import Cluster
 from tickstats._kafka.settings import Config, describe_topic_error
-from tickstats._service.log import Batch, Incident, Loss, Partition
+from tickstats._service.log import Fetched, Incident, Loss, Partition
 
 MAX_BATCH_BYTES = 1_000_000  # or one record, if that is larger
 # A move waits for the fetch that is under way, so readers that move often keep their fetches short.
@@ -148,10 +148,10 @@ class KafkaReader:
             for partition in assigned:
                 del self.trails[partition]
 
-    def take(self, limit: int) -> Batch:
+    def take(self, limit: int) -> Fetched:
         return self.wait(limit, 0)
 
-    def wait(self, limit: int, timeout_s: float) -> Batch:
+    def wait(self, limit: int, timeout_s: float) -> Fetched:
         try:
             self._fetch(limit, timeout_s)
             with self._terms.lock:
@@ -159,7 +159,7 @@ class KafkaReader:
                 return self._hand_out(limit)
         except KafkaException as failure:
             self._open(after_ms=_REOPEN_AFTER_MS)
-            return Batch([], [Incident(None, Loss.NONE, failure.args[0].str())])
+            return Fetched([], [Incident(None, Loss.NONE, failure.args[0].str())])
 
     def positions(self) -> dict[Partition, int]:
         with self._terms.lock:
@@ -196,9 +196,9 @@ class KafkaReader:
         elif now_ms - self._heard_ms > _SILENCE_MS:
             self._open(waits_long=True)
 
-    def _hand_out(self, limit: int) -> Batch:
+    def _hand_out(self, limit: int) -> Fetched:
         if not self._fetched:
-            return Batch([])
+            return Fetched([])
         size = sum(map(len, self._fetched))
         self._count_limit = max(1, MAX_BATCH_BYTES * len(self._fetched) // (size + 1))
         if size > MAX_BATCH_BYTES:
@@ -213,7 +213,7 @@ class KafkaReader:
         runs = [list(run) for _, run in groupby(messages, key)]
         for run in runs:
             self.trails[cast(Partition, _partition_of(run[0]))].extend(run)
-        return Batch(cast(Sequence[Sequence[Record]], runs), incidents)
+        return Fetched(cast(Sequence[Sequence[Record]], runs), incidents)
 
     def _incidents(self, messages: list[Message]) -> list[Incident]:
         incidents = []

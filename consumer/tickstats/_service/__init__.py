@@ -1,1 +1,1 @@
-"""Follows a log into the window, and knows whether its answers are complete."""
+"""Follows a log into the engine, and answers from it."""

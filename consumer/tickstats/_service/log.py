@@ -73,7 +73,7 @@ class Incident(NamedTuple):
     description: str
 
 
-class Batch(NamedTuple):
+class Fetched(NamedTuple):
     runs: Sequence[Sequence[Record]]  # each holds consecutive records of one partition
     incidents: Sequence[Incident] = ()
 
@@ -93,11 +93,11 @@ class Reader(Protocol):
 
     def unassign(self, partitions: Collection[Partition]) -> None: ...
 
-    def take(self, limit: int) -> Batch:
+    def take(self, limit: int) -> Fetched:
         """At most `limit` records, and fewer if they are large."""
         ...
 
-    def wait(self, limit: int, timeout_s: float) -> Batch: ...
+    def wait(self, limit: int, timeout_s: float) -> Fetched: ...
 
     def positions(self) -> dict[Partition, int]:
         """How far it has handed out records, or passed what are none: aborted ones and markers."""

@@ -16,12 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tickstats._decode.protocol import Decoder, Record
-from tickstats._service.log import Bounds, LogError, Lookup, Partition
-from tickstats._service.settings import Settings
+from tickstats._service.log import Bounds, Log, LogError, Lookup, Partition
+from tickstats._service.settings import SLACK_MS, Settings
 from tickstats._ticks import Ints
 
-# Covers skew between the clocks that stamp records and those that stamp ticks.
-SLACK_MS = 10_000
 _PROBE_RECORDS = 128
 # How far back to look while probes neither find a live tick nor vouch for the records' times.
 _DOUBT_RECORDS = 16_384
@@ -71,24 +69,30 @@ class _Search:
 
 
 def find_starts(
-    lookup: Lookup,
-    decoder: Decoder,
-    partitions: Collection[Partition],
-    settings: Settings,
-    now_ms: int,
+    log: Log, settings: Settings, partitions: Collection[Partition], oldest_ms: int, now_ms: int
 ) -> dict[Partition, Start]:
-    oldest_ms = settings.oldest_kept_ms(now_ms)
-    newest_ms = now_ms + settings.span.max_skew_ms
-    bounds = lookup.bounds(partitions, max(0, oldest_ms - SLACK_MS - settings.span.max_skew_ms))
+    """For ticks from `oldest_ms` on. It blocks, and leaves out a partition that fails."""
+    with log.lookup() as lookup:
+        return _search(lookup, settings, partitions, oldest_ms, now_ms + settings.margin_ms)
+
+
+def _search(
+    lookup: Lookup,
+    settings: Settings,
+    partitions: Collection[Partition],
+    oldest_ms: int,
+    newest_ms: int,
+) -> dict[Partition, Start]:
+    decoders = {topic: settings.format_of(topic).decoder() for topic in settings.topics}
+    bounds = lookup.bounds(partitions, max(0, oldest_ms - settings.margin_ms))
     searches = {p: _Search(b, b.at_time, done=b.at_time <= b.first) for p, b in bounds.items()}
     while probes := {p: search.next_probe() for p, search in searches.items() if not search.done}:
         found = lookup.read(probes)
         for partition in probes.keys() - found.keys():
             del searches[partition]  # It failed, and is sought again later.
         for partition, records in found.items():
-            # Ticks go on arriving while we search, so the newest that may count is further ahead.
-            times = _times_of(records, decoder)
-            searches[partition].learn(probes[partition], times, oldest_ms, newest_ms + SLACK_MS)
+            times = _times_of(records, decoders[partition.topic])
+            searches[partition].learn(probes[partition], times, oldest_ms, newest_ms)
 
     at_cut = {
         partition: range(search.start, min(search.start + _PROBE_RECORDS, search.bounds.end))
@@ -100,8 +104,7 @@ def find_starts(
         if probe and partition not in survivors:
             del searches[partition]
     missing_until_ms = {
-        partition: _cut_time_ms(survivors.get(partition, []), decoder, newest_ms)
-        for partition in at_cut
+        p: _cut_time_ms(survivors.get(p, []), decoders[p.topic], newest_ms) for p in at_cut
     }
     return {
         partition: Start(search.start, search.bounds.first, missing_until_ms.get(partition))
@@ -114,7 +117,8 @@ def _cut_time_ms(survivors: Sequence[Record], decoder: Decoder, newest_ms: int) 
     times = _times_of(survivors, decoder)
     if not len(times.ticks_ms):
         return newest_ms
-    return min(int(max(times.ticks_ms[0], times.records_ms[0])) + SLACK_MS, newest_ms)
+    # Our own clock may be slow, so it only stands in for a tick that may be wild.
+    return int(max(min(times.ticks_ms[0], newest_ms), times.records_ms[0])) + SLACK_MS
 
 
 def _times_of(records: Sequence[Record], decoder: Decoder) -> _Times:

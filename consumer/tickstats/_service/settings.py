@@ -1,10 +1,14 @@
 """What the service is told."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tickstats._decode.format import Format
+from tickstats._engine.span import Span
 from tickstats._service.log import Partition
-from tickstats._window.span import Span
+
+# Covers skew between the clocks that stamp records and those that stamp ticks.
+SLACK_MS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,17 +16,24 @@ class Settings:
     topics: tuple[str, ...] = ("ticks",)  # sorted
     span: Span = field(default_factory=Span)
     format: Format = field(default_factory=Format)
+    feeds: Mapping[str, Format] = field(default_factory=dict)  # topics with a format of their own
     max_lag_ms: int = 5_000
     max_silence_ms: int | None = None
     max_bytes: int = 2_000_000_000
-    # Ticks are kept this much longer, for members of a group that ask about a past instant.
-    grace_ms: int = 0
+    grace_ms: int = 2_000  # how long after its end a bar is closed
+    # Ticks are kept this much longer, for members of a group whose clocks differ.
+    linger_ms: int = 0
 
-    def oldest_kept_ms(self, now_ms: int) -> int:
-        return self.span.start_ms(now_ms, self.span.retain_ms + self.grace_ms)
+    @property
+    def margin_ms(self) -> int:
+        """How far ahead of its record's time a tick may be. A replay starts that much earlier."""
+        return SLACK_MS + self.span.max_skew_ms
+
+    def format_of(self, topic: str) -> Format:
+        return self.feeds.get(topic, self.format)
 
     def source_of(self, partition: Partition) -> int:
-        """The window's number for a partition: small, in partition order, alike on every member."""
+        """The engine's number for a partition: in partition order, and alike on every member."""
         return partition.number * len(self.topics) + self.topics.index(partition.topic)
 
     def partition_of(self, source: int) -> Partition:

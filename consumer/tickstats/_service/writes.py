@@ -1,18 +1,24 @@
 """POST and DELETE: both write to the log, then wait to read what they wrote."""
 
+import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple, Protocol
 
 from tickstats._decode.posted import Posted
-from tickstats._service.follower import Follower
-from tickstats._service.intake import too_far_ahead
-from tickstats._service.log import Partition
+from tickstats._engine import summaries
+from tickstats._engine.queries import Query, Watchlist
+from tickstats._engine.span import MINUTE_MS, Edges
+from tickstats._service.consumer import Consumer
+from tickstats._service.log import Partition, Survey
 from tickstats._service.market import Market
-from tickstats._ticks import Tick
+from tickstats._service.processor import too_far_ahead
+from tickstats._service.recalls import TooBusyError
+from tickstats._ticks import Amendment
 
 MAX_WAITING_WRITES = 1_000
 _READ_BACK_TIMEOUT_S = 3.0
+_LOOK_AGAIN_S, _MAX_LOOKS = 0.05, 20
 
 
 class NotWrittenError(Exception):
@@ -40,37 +46,85 @@ class Receipt(NamedTuple):
 
 
 class Sink(Protocol):
-    async def write_tick(self, instrument: str, message: bytes) -> Receipt: ...
+    async def write(self, instrument: str, message: bytes, partitions: Collection[int]) -> Receipt:
+        """To each of the partitions, or with none, to the one that the instrument's name gives."""
+        ...
 
     async def write_reset(self) -> Receipt:
         """Writes a marker to every partition."""
         ...
 
+    def follow(self, survey: Survey) -> None: ...
+
 
 class Writes:
-    def __init__(self, sink: Sink, follower: Follower, market: Market) -> None:
+    def __init__(self, sink: Sink, consumer: Consumer, market: Market) -> None:
         self._sink = sink
-        self._follower = follower
+        self._consumer = consumer
+        self._settings = consumer.settings
         self._market = market
         self._waiting = 0
 
     async def add(self, posted: Posted) -> bool:
-        """Returns once the log has the tick: True if it has been counted too."""
-        tick, span = posted.event, self._follower.settings.span
-        assert isinstance(tick, Tick)
-        now_ms = self._follower.now().wall_ms
-        if tick.timestamp < span.start_ms(now_ms, span.retain_ms):
-            raise TooOldError(now_ms - tick.timestamp)
-        if tick.timestamp > now_ms + span.max_skew_ms:
-            raise TooFarAheadError(too_far_ahead(tick.timestamp - now_ms, span.max_skew_ms))
+        """Returns once the log has the tick or the amendment: True if it has been applied too."""
+        event, span, now_ms = posted.event, self._settings.span, self._consumer.now().wall_ms
+        time_ms = event.timestamp_ms if isinstance(event, Amendment) else event.timestamp
+        oldest_ms, newest_ms = span.timely(now_ms)
+        if time_ms < oldest_ms:
+            raise TooOldError(now_ms - time_ms)
+        if time_ms > newest_ms:
+            raise TooFarAheadError(too_far_ahead(time_ms - now_ms, span.max_skew_ms))
         with self._admitted():
-            receipt = await self._sink.write_tick(tick.instrument, posted.message)
-            return await self._read_back(receipt, tick.timestamp)
+            partitions = await self._locate(event, now_ms) if isinstance(event, Amendment) else ()
+            receipt = await self._sink.write(event.instrument, posted.message, partitions)
+            return await self._read_back(receipt, time_ms)
 
     async def reset(self) -> None:
         with self._admitted():
             if not await self._read_back(await self._sink.write_reset(), None):
                 raise MaybeWrittenError("Kafka has the markers, but they are not all applied yet")
+
+    async def _locate(self, amendment: Amendment, asked_ms: int) -> list[int]:
+        """The partitions that may hold the trade. Producers' partitioners disagree."""
+        time_ms = amendment.timestamp_ms
+        for _ in range(_MAX_LOOKS):
+            found, applied_ms = await self._holders(amendment, time_ms, time_ms)
+            if found or applied_ms >= asked_ms:  # Otherwise the trade may be on its way to us.
+                break
+            await asyncio.sleep(_LOOK_AGAIN_S)
+        if amendment.trade_id is None:
+            return found[:1]  # It names one tick.
+        if not found:
+            from_ms = time_ms - self._settings.span.retain_ms
+            found, _ = await self._holders(amendment, from_ms, time_ms)
+        return found
+
+    async def _holders(
+        self, amendment: Amendment, from_ms: int, to_ms: int
+    ) -> tuple[list[int], int]:
+        """Those with the instrument's ticks of that time, and how far the log has been applied."""
+        span, now_ms = self._settings.span, self._consumer.now().wall_ms
+        retained_ms, step_ms = now_ms - span.retain_ms, span.resolution_ms
+        from_ms -= from_ms % step_ms
+        if from_ms < retained_ms and from_ms < to_ms:
+            from_ms -= from_ms % MINUTE_MS  # which spares a re-read
+        to_ms += -(to_ms + 1) % step_ms
+        from_ms = max(from_ms, span.timely(now_ms)[0])
+        edges = Edges(now_ms, now_ms, 0, from_ms, to_ms, from_ms, retained_ms, is_live=False)
+        try:
+            read = await self._market.read(lambda: Query(Watchlist((amendment.instrument,)), edges))
+        except TooBusyError as error:
+            raise NotWrittenError(str(error)) from None
+        if reason := read.completeness.fault:
+            raise NotWrittenError(f"the trade's partition is not known, as {reason}")
+        values, price = read.found.values, amendment.price
+        holds = values[summaries.COUNT] > 0
+        if amendment.trade_id is None and price is not None:
+            holds &= (values[summaries.MIN] <= price) & (price <= values[summaries.MAX])
+        numbers = [
+            self._settings.partition_of(one).number for one in read.found.sources[holds].tolist()
+        ]
+        return sorted(numbers), now_ms - read.completeness.lag_ms
 
     async def _read_back(self, receipt: Receipt, timestamp_ms: int | None) -> bool:
         return not receipt.in_new_topic and await self._market.has_counted(
@@ -79,13 +133,13 @@ class Writes:
 
     @contextlib.contextmanager
     def _admitted(self) -> Iterator[None]:
-        follower = self._follower
+        consumer = self._consumer
         if self._waiting >= MAX_WAITING_WRITES:
             raise NotWrittenError(f"{MAX_WAITING_WRITES:,} writes are already waiting for Kafka")
         # A write that is bound to time out would leave its sender in doubt, after a long wait.
-        outage_ms = follower.surveyed.age_ms(follower.now())
-        if follower.log_problem and outage_ms > follower.settings.max_lag_ms:
-            raise NotWrittenError(follower.log_problem)
+        outage_ms = consumer.surveyed.age_ms(consumer.now())
+        if consumer.log_problem and outage_ms > consumer.settings.max_lag_ms:
+            raise NotWrittenError(consumer.log_problem)
         self._waiting += 1
         try:
             yield

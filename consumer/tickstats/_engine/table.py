@@ -1,0 +1,113 @@
+"""Summaries by whole-number key, with a column only for the keys that have occurred.
+
+key     0  1  2  3  4  (past the end)
+place   0  2  0  1  0  0                 place 0 is an empty summary that is never written,
+                                         so that a look-up needs no test for absence
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tickstats._engine import summaries
+from tickstats._ticks import Floats, Ints, Mask
+
+# An index that would be this many times longer than its keys are many is not kept. They are
+# searched instead, so that a quiet second does not pay for every series that there is.
+_SPARSE = 8
+_ALWAYS_INDEXED = 2_048
+
+
+def _with_room(count: int) -> int:
+    return count + count // 4 + 1
+
+
+class Places:
+    """Gives keys the places 1, 2, 3... as they first occur."""
+
+    def __init__(self) -> None:
+        self._keys = np.full(1, -1, np.int64)
+        self.count = 0
+        self._place_of: NDArray[np.int32] | None = np.zeros(1, np.int32)
+        self._by_key = np.zeros(0, np.int32)  # without an index: the places in order of key
+
+    @property
+    def keys(self) -> Ints:
+        return self._keys[1 : self.count + 1]
+
+    @property
+    def nbytes(self) -> int:
+        index = self._by_key if self._place_of is None else self._place_of
+        return self._keys.nbytes + index.nbytes
+
+    def find(self, keys: Ints) -> NDArray[Any]:
+        if self._place_of is not None:
+            return self._place_of.take(keys, mode="clip")
+        known = self._keys.take(self._by_key)
+        places = self._by_key.take(known.searchsorted(keys), mode="clip")
+        found: NDArray[Any] = places * (self._keys.take(places) == keys)
+        return found
+
+    def assign(self, keys: Ints) -> Ints:
+        places = self.find(keys)
+        if not places.all():
+            places = self._admit(keys[places == 0]).take(keys)
+        return places.astype(np.int64)
+
+    def _admit(self, newcomers: Ints) -> NDArray[np.int32]:
+        place_of = self._place_of
+        needed = int(newcomers.max()) + 2  # The last entry stays 0, for keys past the end.
+        if place_of is None or needed > len(place_of):
+            needed = max(needed, int(self.keys.max(initial=0)) + 2)
+            place_of = np.zeros(_with_room(needed), np.int32)
+            place_of[self.keys] = np.arange(1, self.count + 1)
+        # Of a repeated key, only one occurrence reads back the number that it wrote.
+        numbers = np.arange(len(newcomers), dtype=np.int32)
+        place_of[newcomers] = numbers
+        distinct = newcomers[place_of.take(newcomers) == numbers]
+        first, end = self.count + 1, self.count + 1 + len(distinct)
+        if end > len(self._keys):
+            self._keys = np.resize(self._keys, _with_room(end))
+        self._keys[first:end] = distinct
+        place_of[distinct] = np.arange(first, end)
+        self.count += len(distinct)
+        is_sparse = len(place_of) > max(_ALWAYS_INDEXED, _SPARSE * self.count)
+        self._place_of = None if is_sparse else place_of
+        self._by_key = (self.keys[: self.count * is_sparse].argsort() + 1).astype(np.int32)
+        return place_of
+
+
+class SummaryTable:
+    def __init__(self, height: int = summaries.FULL_HEIGHT, expected_keys: int = 0) -> None:
+        self.places = Places()
+        self._values = summaries.empty(1 + expected_keys, height)
+
+    @property
+    def nbytes(self) -> int:
+        return self.places.nbytes + self._values.nbytes
+
+    def merge(self, keys: Ints, incoming: Floats) -> Floats:
+        """Returns the count that each key has reached."""
+        places = self.places.assign(keys)
+        height, capacity = self._values.shape
+        if self.places.count >= capacity:
+            grown = summaries.empty(_with_room(self.places.count), height)
+            grown[:, :capacity] = self._values
+            self._values = grown
+        summaries.merge(self._values, places, incoming)
+        counts: Floats = self._values[summaries.COUNT].take(places)
+        return counts
+
+    def keep(self, is_kept: Mask) -> None:
+        """`is_kept` is in the order of `items`."""
+        keys = self.places.keys[is_kept]
+        self._values = self._values.take(np.append(0, is_kept.nonzero()[0] + 1), axis=1)
+        self.places = Places()
+        self.places.assign(keys)
+
+    def get(self, keys: Ints, height: int) -> Floats:
+        return self._values[:height].take(self.places.find(keys), axis=1)
+
+    def items(self) -> tuple[Ints, Floats]:
+        return self.places.keys, self._values[:, 1 : self.places.count + 1]

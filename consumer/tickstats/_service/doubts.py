@@ -1,0 +1,122 @@
+"""What is waiting to be put right in one source, and which times that leaves in doubt."""
+
+import heapq
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tickstats._clock import Instant
+from tickstats._engine.gaps import FOREVER_MS
+from tickstats._engine.span import MINUTE_MS
+from tickstats._service.amendments import BYTES_PER_EDIT, BYTES_PER_PENDING, Edits, Pending
+
+Period = tuple[int, int]  # the first and last instant of a second or a minute
+
+# What one search takes on. The first bounds a pause, the second how long others wait for it.
+_MAX_SEARCHED, _MAX_SEARCHED_MINUTES = 1_000, 16
+_BYTES_PER_DOUBT = 1_000
+
+
+class Unsettled(NamedTuple):
+    """Answers about this time lack something that the log has had `since`."""
+
+    source: int
+    from_ms: int
+    to_ms: int
+    since: Instant | None  # None: it was found in a replay, so nobody knows how long
+
+
+@dataclass
+class Doubt:
+    """These instruments' summaries of one period must be made again."""
+
+    names: set[str]
+    since: Instant | None
+
+
+def _earlier(one: Instant | None, other: Instant | None) -> Instant | None:
+    return one and other and min(one, other)
+
+
+class Doubts:
+    def __init__(self, source: int) -> None:
+        self.source = source
+        self.edits = Edits()
+        self.first_offset = 0  # A reset marker has voided what lies before.
+        self.has_wild_ticks = False
+        self.waiting: dict[Period, Doubt] = {}
+        self.being_repaired: dict[Period, Doubt] = {}
+        # Amendments stay in these, in the order of the log, until their search has ended.
+        self.recent: deque[Pending] = deque()  # Their trades may be in the seconds.
+        self._old: list[Pending] = []  # a heap
+        self._old_counts: Counter[Period] = Counter()
+        self._old_since: dict[Period, Instant | None] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.recent or self._old_counts or self.waiting or self.being_repaired)
+
+    @property
+    def nbytes(self) -> int:
+        pending_bytes = BYTES_PER_PENDING * (len(self.recent) + len(self._old))
+        doubt_bytes = _BYTES_PER_DOUBT * len(self.waiting)
+        return BYTES_PER_EDIT * self.edits.count + pending_bytes + doubt_bytes
+
+    def unsettled(self, seam_ms: int) -> Iterator[Unsettled]:
+        """A minute in doubt ends at `seam_ms`, where the seconds begin."""
+        if self.recent:
+            yield Unsettled(self.source, -FOREVER_MS, FOREVER_MS, self.recent[0].since)
+        for period, since in self._old_since.items():
+            yield Unsettled(self.source, *period, since)
+        for (from_ms, to_ms), doubt in (*self.waiting.items(), *self.being_repaired.items()):
+            to_ms = min(to_ms, seam_ms - 1) if from_ms < seam_ms else to_ms
+            yield Unsettled(self.source, from_ms, to_ms, doubt.since)
+
+    def doubt(self, period: Period, names: Iterable[str], since: Instant | None) -> None:
+        doubt = self.waiting.setdefault(period, Doubt(set(), since))
+        doubt.names.update(names)
+        doubt.since = _earlier(doubt.since, since)
+
+    def names_within(self, from_ms: int, to_ms: int) -> set[str]:
+        doubts = (*self.waiting.items(), *self.being_repaired.items())
+        found = (doubt for period, doubt in doubts if from_ms <= period[0] <= to_ms)
+        return {name for doubt in found for name in doubt.names}
+
+    def next_recent(self) -> list[Pending]:
+        return [self.recent[at] for at in range(min(len(self.recent), _MAX_SEARCHED))]
+
+    def add_old(self, pending: Pending) -> None:
+        heapq.heappush(self._old, pending)
+        period = _coarse(pending)
+        self._old_counts[period] += 1
+        self._old_since[period] = _earlier(
+            self._old_since.get(period, pending.since), pending.since
+        )
+
+    def take_old(self, from_ms: int) -> list[Pending]:
+        """The next few, up to one whose trade may be older than `from_ms`."""
+        taken: list[Pending] = []
+        minutes: set[int] = set()
+        while self._old and len(taken) < _MAX_SEARCHED and len(minutes) < _MAX_SEARCHED_MINUTES:
+            is_overtaking = self.recent and self.recent[0] < self._old[0]
+            if is_overtaking or self._old[0].from_ms < from_ms:
+                break
+            taken.append(heapq.heappop(self._old))
+            minutes.add(taken[-1].to_ms // MINUTE_MS)
+        return taken
+
+    def finish_old(self, taken: Iterable[Pending]) -> None:
+        for period in map(_coarse, taken):
+            self._old_counts[period] -= 1
+            if not self._old_counts[period]:
+                del self._old_counts[period], self._old_since[period]
+
+    def void_before(self, position: int) -> None:
+        self.finish_old([pending for pending in self._old if pending.position < position])
+        self._old = sorted(pending for pending in self._old if pending.position >= position)
+        self.edits.void_before(position)
+
+
+def _coarse(pending: Pending) -> Period:
+    """Whole seconds at the new end, so as not to reach into the live window."""
+    return pending.from_ms - pending.from_ms % MINUTE_MS, pending.to_ms // 1_000 * 1_000 + 999

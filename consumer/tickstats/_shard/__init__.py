@@ -1,1 +1,0 @@
-"""Shares the partitions among the members of a group, and merges their answers."""

@@ -1,1 +1,0 @@
-"""The bucketed window. Nothing here imports Kafka, HTTP or a clock."""
