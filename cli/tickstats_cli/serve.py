@@ -18,6 +18,7 @@ from tickstats._kafka.admin import TopicPlan
 from tickstats._kafka.settings import EmbeddedBroker, KafkaSettings
 from tickstats._units import format_duration
 from tickstats_api.server import listen
+from tickstats_cli.config import all_topics, config_option
 from tickstats_cli.kafka_options import kafka_options, topic_name
 from tickstats_cli.mapping_options import Command, topic_format_options
 from tickstats_cli.parameters import BYTES, DURATION_MS, PORT
@@ -133,6 +134,7 @@ class _Serve(click.Command):
     help="Let pages of this origin, or * for any, read. May be repeated.",
 )
 @topic_format_options
+@config_option
 @click.option("--shard-group", metavar="NAME", help="Share the partitions within this group.")
 @click.option(
     "--advertise", type=_base_url, metavar="URL", help="Where other members reach this one."
@@ -172,9 +174,10 @@ def serve(kafka: KafkaSettings | None, format: Format, embedded: bool, **flags: 
             raise click.UsageError("With --tls-cert, --advertise must start with https://.")
         shard = shard._replace(tls=_trusting(flags["tls_cert"]))
     settings = Settings(
-        topics=tuple(sorted(set(flags["topic"]))),
+        topics=all_topics(flags["topic"], flags["feeds"]),
         span=_checked_span(flags),
         format=format,
+        feeds=flags["feeds"],
         max_lag_ms=flags["max_lag"],
         max_silence_ms=flags["max_silence"],
         max_bytes=flags["memory"],

@@ -1,12 +1,16 @@
 """`--config`: flags from a file, and several feeds in one service."""
 
+import re
+
 import pytest
 from click.testing import CliRunner
 
-from tests.formats.decoding import encode
+from tests.formats.decoding import encode, tick
 from tests.formats.publishing import now_ms, publish
-from tests.formats.test_feeds import BINANCE
+from tests.formats.test_feeds import BINANCE, MANUAL
 from tests.formats.test_served import as_binance, as_coinbase
+from tests.support.waiting import wait_until
+from tickstats._decode.protocol import LooseRecord
 from tickstats_cli.main import main
 
 
@@ -48,7 +52,7 @@ def feed(topic, **keys):
         ('dedupe = "trade_id"\n' + feed("a", format="finnhub"), "finnhub sends no trade id"),
     ],
 )
-@pytest.mark.parametrize("command", ["check"])
+@pytest.mark.parametrize("command", ["check", "serve"])
 def test_a_wrong_file_is_explained(config, command, text, words):
     result = run(command, *config(text))
     assert (result.exit_code, words in result.output) == (2, True), result.output
@@ -78,3 +82,32 @@ def test_check_tries_each_feed_and_one_cannot_hide_another(kafka, config):
     assert run("check", *config(start + feed(other, format="coinbase"))).exit_code == 0
     wrong = run("check", *config(start + feed(other, format="kraken")))
     assert (wrong.exit_code, f"{other}: no message gave a tick" in wrong.output) == (1, True)
+
+
+def test_the_manuals_two_feeds_and_a_topic_of_our_own_in_one_service(kafka, serve, config):
+    binance, coinbase, own = (kafka.create_topic() for _ in range(3))
+    text = re.search(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[1]
+    text = text.replace("localhost:9092", kafka.address)
+    for name, topic in [("binance", binance), ("coinbase", coinbase)]:
+        text = text.replace(f'topic = "{name}"', f'topic = "{topic}"')
+    publish(kafka, binance, [as_binance("X", "1", "1", now_ms(), 7)] * 2)
+    publish(kafka, coinbase, [as_coinbase("X", "20", "1", now_ms(), 7)] * 2)
+    publish(kafka, own, [tick(instrument="X", amount=300, timestamp=now_ms())])
+    flags = config('window = "10s"\nmax-lag = "1ms"\n' + text)
+    service = serve(*flags, "--topic", own, "--window", "5m", env={"TICKSTATS_MAX_LAG": "5s"})
+
+    listed = service.http.get("/instruments", params={"window": "5m"}).json()["instruments"]
+    sums = {row["instrument"]: row["sum"] for row in listed}
+    assert sums == {"BINANCE:X": 1, "COINBASE:X": 20, "X": 300}
+
+
+def test_a_feed_whose_key_is_a_constant_is_warned_of_by_its_topic(kafka, serve, config):
+    healthy, keyed = kafka.create_topic(), kafka.create_topic()
+    feeds = feed(healthy) + feed(keyed, field="amount=price")
+    service = serve("--brokers", kafka.address, *config(feeds))
+    trade = {"symbol": "X", "amount": 0.5, "price": 100, "timestamp": now_ms()}
+    publish(kafka, healthy, [tick(timestamp=now_ms())] * 100)
+    publish(kafka, keyed, [LooseRecord(encode(trade), b"trades")])
+    (warning,) = wait_until(lambda: service.http.get("/readyz").json()["warnings"])
+    assert keyed in warning
+    assert "--field instrument=symbol" in warning

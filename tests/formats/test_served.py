@@ -7,6 +7,7 @@ import sys
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -150,6 +151,25 @@ def test_a_registry_outage_shows_as_lag_and_drops_nothing(kafka, serve):
         assert statistics(service.wait_ready())["count"] == 2_015
         assert "hunter2" not in said + service.log()
         assert statistics(serve(*flags, "--schema-registry", url))["count"] == 2_015
+
+
+def test_records_count_once_the_registry_has_their_schema(kafka, serve, registry):
+    topic = kafka.create_topic()
+    values = {**schemas.AVRO_VALUES, "timestamp": datetime.now(UTC)}
+    publish(kafka, topic, [b"\0\0\0\0\1" + schemas.avro(values=values)] * 10)
+    service = serve("--brokers", kafka.address, "--topic", topic, "--schema-registry", registry.url)
+    assert statistics(service)["count"] == 0
+    registry.add(schemas.AVRO_TRADE)
+    wait_until(lambda: statistics(service)["count"] == 10, timeout=10)
+
+
+def test_the_zone_applies_to_the_topic_and_to_posts(kafka, serve):
+    topic = kafka.create_topic()
+    local = tick(timestamp=f"{datetime.now(ZoneInfo('Asia/Tokyo')):%Y-%m-%d %H:%M:%S}")
+    publish(kafka, topic, [local])
+    service = serve("--brokers", kafka.address, "--topic", topic, "--timezone", "Asia/Tokyo")
+    assert service.http.post("/ticks", json=local).status_code == 201
+    assert statistics(service)["count"] == 2
 
 
 def test_the_manuals_producers_write_one_instrument_to_one_partition(kafka, serve):

@@ -140,7 +140,8 @@ class Service:
     async def add(self, body: bytes, default_instrument: str | None) -> bool:
         """Writes a tick or an amendment. True if it has been applied too."""
         format = self.settings.format_of(self.settings.topics[0])
-        return await self._writes.add(parse_posted(body, default_instrument, format.dedupe))
+        posted = parse_posted(body, default_instrument, format.dedupe, format.timezone)
+        return await self._writes.add(posted)
 
     async def reset(self) -> None:
         await self._writes.reset()
