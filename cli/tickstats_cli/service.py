@@ -43,7 +43,7 @@ class Plan:
     cors_origins: Sequence[str] = ()
     commit_group: str | None = None
     shard: Group | None = None
-    feed: Feed | None = None  # published to the topic while the service runs
+    feed: tuple[KafkaSettings, Feed] | None = None  # published to the topic while the service runs
 
 
 def url_of(listener: socket.socket, scheme: str = "http") -> str:
@@ -109,7 +109,7 @@ async def _run(plan: Plan, listener: socket.socket) -> None:
             commits = commit_offsets(log.cluster, plan.commit_group, service.offsets)
             jobs.append(tasks.create_task(commits))
         if plan.feed is not None:
-            jobs.append(tasks.create_task(_publish(plan, plan.feed)))
+            jobs.append(tasks.create_task(_publish(settings.topics[0], *plan.feed)))
         tasks.create_task(leave_at_stop())
         await serve_until(stop, app, listener, plan.tls)
         for job in jobs:
@@ -133,7 +133,6 @@ def _why_no_writes(plan: Plan) -> str | None:
     return None
 
 
-async def _publish(plan: Plan, feed: Feed) -> None:
-    topic, never = plan.settings.topics[0], threading.Event()
-    count = await asyncio.to_thread(publish, plan.kafka, topic, feed, never)
+async def _publish(topic: str, kafka: KafkaSettings, feed: Feed) -> None:
+    count = await asyncio.to_thread(publish, kafka, topic, feed, threading.Event())
     logger.info("The feed has ended after %s ticks; the window now drains", f"{count:,}")

@@ -8,7 +8,7 @@ import heapq
 import math
 import time
 from collections.abc import Callable, Iterator
-from itertools import count, product
+from itertools import count, product, repeat
 from string import ascii_uppercase
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ MAX_LATE_MS = 3_000
 
 _LATE_SHARE = 0.01
 _PAUSE_MS = 20
+_HISTORY_BLOCK_MS = 600_000
 # Prices drift back to where they began, so that a demo left running for weeks stays plausible.
 _REVERSION_MS = 1_800_000
 
@@ -112,7 +113,7 @@ class _Market:
         self._walked_until_ms = np.zeros(instruments)
         self._random = random
 
-    def trade(self, times_ms: Floats) -> Iterator[_Trade]:
+    def trade(self, times_ms: Floats, size_factor: float = 1) -> Iterator[_Trade]:
         """The instrument, price, size and side of one tick at each of these ascending times."""
         draws = self._random.uniform(0, self._cumulative_activity[-1], len(times_ms))
         ids = np.searchsorted(self._cumulative_activity, draws).astype(np.int64)
@@ -122,7 +123,7 @@ class _Market:
         bounces = self._random.choice([-0.5, 0.5], len(ids)) * self._tick_sizes[ids]
         prices = _whole_steps(self._prices[ids] * np.exp(moves) + bounces, self._tick_sizes[ids])
         wanted_sizes = self._typical_sizes[ids] * self._random.lognormal(0, 1, len(ids))
-        sizes = _whole_steps(wanted_sizes, self._lot_sizes[ids]) * (wanted_sizes > 0)
+        sizes = _whole_steps(wanted_sizes * size_factor, self._lot_sizes[ids]) * (wanted_sizes > 0)
         return zip(
             [self._names[index] for index in ids.tolist()],
             prices.tolist(),
@@ -153,10 +154,17 @@ class _Market:
 _Event = tuple[int, int, _Trade]
 
 
-def _events(market: _Market, rate: float, random: np.random.Generator) -> Iterator[_Event]:
+def _events(
+    market: _Market, rate: float, history_ms: int, random: np.random.Generator
+) -> Iterator[_Event]:
+    # Each tick of the history stands for a second's trading, so that volumes look alike.
+    for first_ms in range(0, history_ms, _HISTORY_BLOCK_MS):
+        times = range(first_ms, min(first_ms + _HISTORY_BLOCK_MS, history_ms), 1_000)
+        trades = market.trade(np.array(times, float), size_factor=rate)
+        yield from zip(times, repeat(0), trades)
     block = min(math.ceil(rate), MAX_BATCH_TICKS)
     for first in count(0, block):
-        times_ms = np.arange(first, first + block) * 1_000 / rate
+        times_ms = history_ms + np.arange(first, first + block) * 1_000 / rate
         is_late = random.random(block) < _LATE_SHARE
         delays_ms = random.integers(1, MAX_LATE_MS, block) * is_late
         whole_ms = map(int, times_ms.tolist())
@@ -211,19 +219,20 @@ def simulated_market(
     seed: int | None,
     duration_ms: int | None,
     backfill_ms: int = 0,
+    history_ms: int = 0,
     clock: Callable[[], int] = lambda: time.time_ns() // 1_000_000,
     sleep: Callable[[float], None] = time.sleep,
 ) -> Iterator[list[Tick]]:
     """Yield `rate` ticks a second as their time comes, and an empty batch while none is due.
 
-    The `backfill_ms` before the start come first, without waiting. `duration_ms` counts from the
-    start; with None the feed never ends.
+    The `backfill_ms` before the start come first, without waiting, and before them `history_ms`
+    at one tick a second. `duration_ms` counts from the start; with None the feed never ends.
     """
     if not 0 < rate < math.inf:
         raise ValueError(f"rate must be a positive number of ticks a second, not {rate}")
     if not 1 <= instruments <= MAX_INSTRUMENTS:
         raise ValueError(f"instruments must be from 1 to {MAX_INSTRUMENTS:,}, not {instruments:,}")
     random = np.random.default_rng(seed)
-    events = _events(_Market(instruments, random), rate, random)
+    events = _events(_Market(instruments, random), rate, history_ms, random)
     length_ms = math.inf if duration_ms is None else duration_ms
-    return _paced(events, length_ms, backfill_ms, clock, sleep)
+    return _paced(events, length_ms, history_ms + backfill_ms, clock, sleep)

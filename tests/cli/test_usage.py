@@ -128,6 +128,8 @@ def test_the_demo_is_full_from_its_first_answer_and_takes_outside_ticks(serve):
     demo = serve(command="demo")
     assert demo.http.get("/statistics").json()["count"] > 20_000
     assert len(demo.http.get("/bars/BTC/USD").json()["bars"]) >= 55
+    assert len(demo.http.get("/bars/BTC/USD?window=24h&interval=5m").json()["bars"]) >= 48
+    assert demo.http.get("/instruments/BTC/USD?window=session").json()["net_change"] is not None
     producer = Producer({"bootstrap.servers": re.search(r"Broker +(\S+)", demo.log())[1]})
     producer.produce("ticks", f'{{"instrument": "MINE", "amount": 1, "timestamp": {now_ms()}}}')
     assert producer.flush(10) == 0

@@ -106,6 +106,7 @@ class Server(Process):
 class Service(Server):
     """`tickstats serve`, or `demo`, with these flags."""
 
-    def __init__(self, *flags, env=None, port=None, command="serve"):
+    def __init__(self, *flags, env=None, port=None, command="serve", program=None):
         port = port or free_port()
-        super().__init__([find_program("tickstats"), command, "--port", port, *flags], port, env)
+        program = program or find_program("tickstats")
+        super().__init__([program, command, "--port", port, *flags], port, env)
