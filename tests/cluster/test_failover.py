@@ -13,7 +13,7 @@ from tests.cluster.audit import GRACE_MS, Audit
 from tests.support.kafka_cluster import KafkaCluster
 from tests.support.oracle import Trade
 from tests.support.ports import free_port
-from tests.support.traffic import Traffic, now_ms, wait_refusing
+from tests.support.traffic import Traffic, now_ms, plain_producer, wait_refusing
 from tests.support.waiting import wait_until
 
 WINDOW = ("--window", "10m")
@@ -99,10 +99,16 @@ def test_a_replaced_leader_that_goes_on_answering(cluster, audited, serve):
     with audited(led_by(victim), brokers=cluster.brokers[victim].address) as audit:
         service = serve(*quiet.flags, *WINDOW)
         cluster.relays[victim].cut()
-        cluster.wait_for_leaders(quiet.topic, other, lambda leaders: victim not in leaders)
+
+        def other_has_heard():
+            found = cluster.metadata(other)
+            return found and found.orig_broker_id == other and victim not in found.brokers
+
+        wait_until(other_has_heard, 60, interval=0.1)
         # A plain producer may never hear of the new leader.
         audit.renew_producer(cluster.brokers[other].address)
-        quiet.write(audit.producer, trades := quiet.some_trades(10))
+        producer = plain_producer(cluster.brokers[other])
+        quiet.write(producer, trades := quiet.some_trades(10))
         quiet.trades += trades
         quiet.check(service, WINDOW_MS, timeout=GRACE_MS / 1_000)
         audit.wait_recovered(timeout=2 * GRACE_MS / 1_000)
