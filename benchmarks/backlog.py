@@ -100,7 +100,7 @@ def with_names(table: pl.DataFrame) -> pl.DataFrame:
 
 
 class Writer:
-    """Publishes tables of ticks, uncompressed, with each instrument on one partition."""
+    """Publishes tables of ticks, uncompressed. By default an instrument has one partition."""
 
     def __init__(self, brokers: str, topic: str, settings: dict[str, str] | None = None) -> None:
         self._topic = topic
@@ -118,7 +118,9 @@ class Writer:
 
     def write(self, table: pl.DataFrame, format: Format = PLAIN) -> None:
         for chunk in table.iter_slices(CHUNK_TICKS):
-            ticks = with_names(chunk).with_columns(partition=pl.col("number") % PARTITIONS)
+            ticks = with_names(chunk)
+            if "partition" not in ticks.columns:
+                ticks = ticks.with_columns(partition=pl.col("number") % PARTITIONS)
             records = format.records(ticks)
             self._send(zip(*(column.to_list() for column in records), strict=True))
 

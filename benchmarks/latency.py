@@ -3,11 +3,12 @@
 import statistics
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from benchmarks.bench import Bench
 from benchmarks.probe import Connection
 from tests.support.service import Server
 
@@ -23,6 +24,20 @@ def seconds(action: Callable[[], object]) -> float:
 
 def median_s(action: Callable[[], object], repeats: int) -> float:
     return statistics.median(seconds(action) for _ in range(repeats))
+
+
+def in_turn_us(
+    bench: Bench, actions: Sequence[Callable[[], object]], repeats: int = 1_000
+) -> list[list[float]]:
+    """Each action's median time in every round.
+
+    They take turns call by call: where the scheduler puts a process matters more than what its
+    window holds, and that changes from one second to the next.
+    """
+    calls = range(bench.rounds * bench.scaled(repeats))
+    times_s = [[seconds(action) for action in actions] for _ in calls]
+    medians_s = np.median(np.reshape(times_s, (bench.rounds, -1, len(actions))), axis=1)
+    return (medians_s.T * 1e6).tolist()
 
 
 def p99_ms(latencies_s: list[float]) -> float:

@@ -59,8 +59,12 @@ def outcomes(service: Server) -> dict[str, int]:
     return {sample.labels["outcome"]: int(sample.value) for sample in samples if sample.value}
 
 
+def gauge(service: Server, name: str) -> float:
+    return _samples(service, name)[0].value
+
+
 def window_bytes(service: Server) -> float:
-    return _samples(service, "tickstats_window_bytes")[0].value
+    return gauge(service, "tickstats_window_bytes")
 
 
 def resident_bytes(service: Server) -> int:

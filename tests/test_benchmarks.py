@@ -14,6 +14,7 @@ from benchmarks.report import Row, figure, ratios, table
 # The others wait for a window to pass, or for a group to form three times over.
 QUICK = ["ingest", "arrays", "instruments", "presets", "flood", "saturated", "replay"]
 QUICK += ["visibility", "library", "routes", "requests", "ranking", "posts"]
+QUICK += ["partitions", "scattered", "day", "instant"]
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,18 @@ from collections.abc import Callable
 from functools import partial
 
 from benchmarks.bench import Bench
-from benchmarks.measurements import freshness, ingest, memory, queries, requests, shards, soak
+from benchmarks.measurements import (
+    freshness,
+    history,
+    ingest,
+    memory,
+    queries,
+    release,
+    requests,
+    shapes,
+    shards,
+    soak,
+)
 from benchmarks.report import Row
 
 Measurement = Callable[[Bench], list[Row]]
@@ -18,6 +29,12 @@ _ALONE: dict[str, Measurement] = {
     "requests": requests.throughput,
     "ranking": requests.ranking,
     "posts": requests.posts,
+    "partitions": shapes.partitions,
+    "scattered": shapes.scattered,
+    "day": history.day,
+    "instant": history.new_instant,
+    "overhead": history.overhead,
+    "release": release.compare,
     "memory": memory.per_tick,
     "burst": memory.burst,
     "shards": shards.shares,

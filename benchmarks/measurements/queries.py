@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from benchmarks.backlog import (
     CHUNK_TICKS,
     SPAN_MS,
@@ -19,12 +17,11 @@ from benchmarks.backlog import (
 )
 from benchmarks.bench import Bench, loaded_service
 from benchmarks.formats import ARRAYS
-from benchmarks.latency import seconds
+from benchmarks.latency import in_turn_us
 from benchmarks.probe import Connection
 from benchmarks.report import Row, ratios
 from tickstats import SlidingWindow
 
-QUERIES = 1_000
 FEW_TICKS = 10_000
 INSTRUMENT = instrument_name(0)
 # The window's edge cuts through the market's oldest ticks, as it does on a live feed.
@@ -92,16 +89,10 @@ def _filled_window(market: Market, end_ms: int) -> SlidingWindow:
 
 
 def _compare(bench: Bench, title: str, queries: dict[Market, Callable[[], object]]) -> list[Row]:
-    # The sizes take turns query by query: where the scheduler puts a process matters more
-    # than what its window holds, and that changes from one second to the next.
-    times_s = [
-        [seconds(query) for query in queries.values()]
-        for _ in range(bench.rounds * bench.scaled(QUERIES))
-    ]
-    medians_us = np.median(np.reshape(times_s, (bench.rounds, -1, len(queries))), axis=1) * 1e6
+    medians_us = in_turn_us(bench, list(queries.values()))
     rows = [
         Row(f"{title}, {market.ticks:,} ticks of {market.instruments:,} instruments", samples, "µs")
-        for market, samples in zip(queries, medians_us.T.tolist(), strict=True)
+        for market, samples in zip(queries, medians_us, strict=True)
     ]
     quickest, *_, slowest = sorted(rows, key=lambda row: row.median)
     factor = ratios(slowest.samples, quickest.samples)
