@@ -1,3 +1,5 @@
+import itertools
+import time
 from urllib.parse import quote
 
 import pytest
@@ -7,6 +9,7 @@ from tests.support.oracle import Oracle, Trade
 from tests.support.problems import problem
 from tests.support.sockets import ask_at_once
 from tickstats._engine.span import Span
+from tickstats._engine.view import View
 from tickstats._service import scheduler
 from tickstats._service.settings import Settings
 
@@ -148,3 +151,26 @@ def test_too_many_waiting_rankings_are_refused(api):
     assert 0 < len(refusals) <= 200 - 64
     assert all(b"tickstats:busy" in body and b"already waiting" in body for body in refusals)
     assert api.get("/instruments")["total"] == 30_000
+
+
+def test_a_long_ranking_that_overlaps_folding_and_expiry_is_of_one_instant(api, monkeypatch):
+    old = [Trade(f"N{n}", n, NOW - 59_999 + n % 3, 1, n % 2) for n in range(300)]
+    new = [Trade(f"N{n}", n + 1, NOW, 1, n % 2) for n in range(150, 450)]
+    api.publish(*old, *new[:10])
+    pauses, summarise = itertools.count(), View.of_all_series
+
+    def summarise_slowly(view, *arguments):
+        steps = summarise(view, *arguments)
+        next(steps)
+        for trade in new[10:] * (next(pauses) == 0):
+            api.log.append_trades(trade.partition, [trade])
+            api.clock.advance(10)
+            time.sleep(0.001)  # Long enough for the ranking to give way to the consumer.
+            yield
+        return (yield from steps)
+
+    monkeypatch.setattr(View, "of_all_series", summarise_slowly)
+    for trades in (old + new[:10], new):
+        page = api.get("/instruments", sort="-last", limit=1_000)
+        Oracle(trades, page["as_of"] - 60_000).check_ranking(page["instruments"], "-last")
+        api.settle()

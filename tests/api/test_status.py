@@ -206,3 +206,28 @@ def test_answers_match_the_description(api):
                 assert all(name in response.headers for name in described.get("headers", {}))
                 checked += 1
     assert checked == 30
+
+
+@pytest.mark.parametrize("slow_ms", [5_000, 30_000, 3_600_000])
+def test_a_slow_clock_that_is_put_right_has_lost_nothing(api, slow_ms):
+    api.clock.error_ms = -slow_ms
+    api.publish(*[Trade("A", 1, NOW)] * 20)
+    assert api.get("/statistics")["count"] == 0
+    api.clock.error_ms = 0
+    response = wait_until(lambda: (r := api.http.get("/statistics")).status_code == 200 and r)
+    assert response.json()["count"] == 20
+
+
+def test_ticks_that_keep_coming_ahead_of_the_clock_give_a_warning(api):
+    for _ in range(6):
+        api.publish(Trade("A", 1, NOW + 5_000))
+    (warning,) = api.get("/readyz")["warnings"]
+    assert "ahead of the service's clock (the latest by 5s)" in warning
+
+
+def test_a_restart_refuses_the_wild_tick_that_was_refused_live(api, start_api):
+    api.publish(Trade("A", 1, NOW), Trade("A", 2, NOW), Trade("A", 4, NOW + 20_000))
+    api.clock.advance(30_000)
+    for copy in (api.settle(), start_api(log=api.log)):
+        assert copy.get("/statistics")["sum"] == 3
+        assert copy.get("/rejects")["rejects"][0]["reason"] == "too_far_ahead"

@@ -49,10 +49,13 @@ class Traffic:
             for _ in range(count)
         ]
 
+    def produce(self, producer, trade, **record):
+        value = json.dumps(message_of(trade))
+        producer.produce(self.topic, value, partition=trade.partition, **record)
+
     def write(self, producer, trades, **record):
         for trade in trades:
-            value = json.dumps(message_of(trade))
-            producer.produce(self.topic, value, partition=trade.partition, **record)
+            self.produce(producer, trade, **record)
         assert producer.flush(30) == 0
 
     def send(self, trades=200, oldest_ms=0, **record):
@@ -87,13 +90,13 @@ class Traffic:
             assert answer["bars"] == oracle.bars(name)
 
 
-def wait_caught_up(service, timeout=30):
+def wait_caught_up(service, timeout=30, path="/statistics"):
     """Waits for a complete answer which, by its own headers, includes everything sent so far."""
     sent_ms = now_ms()
 
     def caught_up():
         service.require_running()
-        response = service.http.get("/statistics")
+        response = service.http.get(path)
         headers = response.headers
         covered_ms = int(headers["tickstats-as-of"]) - int(headers["tickstats-lag-ms"])
         return response.status_code == 200 and covered_ms > sent_ms + 1

@@ -11,7 +11,7 @@ from tickstats._engine.queries import Query, Watchlist
 from tickstats._engine.span import MINUTE_MS, Edges
 from tickstats._service.consumer import Consumer
 from tickstats._service.log import Partition, Survey
-from tickstats._service.market import Market
+from tickstats._service.market import Market, Read
 from tickstats._service.processor import too_far_ahead
 from tickstats._service.recalls import TooBusyError
 from tickstats._ticks import Amendment
@@ -86,45 +86,41 @@ class Writes:
 
     async def _locate(self, amendment: Amendment, asked_ms: int) -> list[int]:
         """The partitions that may hold the trade. Producers' partitioners disagree."""
-        time_ms = amendment.timestamp_ms
+        time_ms, price = amendment.timestamp_ms, amendment.price
         for _ in range(_MAX_LOOKS):
-            found, applied_ms = await self._holders(amendment, time_ms, time_ms)
-            if found or applied_ms >= asked_ms:  # Otherwise the trade may be on its way to us.
+            read = await self._ticks_of(amendment.instrument, time_ms, time_ms)
+            values = read.found.values
+            holds = values[summaries.COUNT] > 0
+            if amendment.trade_id is None and price is not None:
+                holds &= (values[summaries.MIN] <= price) & (price <= values[summaries.MAX])
+            # Otherwise the trade may be on its way to us.
+            if holds.any() or read.query.edges.now_ms - read.completeness.lag_ms >= asked_ms:
                 break
             await asyncio.sleep(_LOOK_AGAIN_S)
-        if amendment.trade_id is None:
-            return found[:1]  # It names one tick.
-        if not found:
+        if not holds.any() and amendment.trade_id is not None:
             from_ms = time_ms - self._settings.span.retain_ms
-            found, _ = await self._holders(amendment, from_ms, time_ms)
-        return found
+            read = await self._ticks_of(amendment.instrument, from_ms, time_ms)
+            holds = read.found.values[summaries.COUNT] > 0
+        # One that has been cancelled already is in no summary.
+        sources = read.found.sources[holds] if holds.any() else read.found.sources
+        numbers = sorted(self._settings.partition_of(one).number for one in sources.tolist())
+        return numbers[:1] if amendment.trade_id is None else numbers  # A price names one tick.
 
-    async def _holders(
-        self, amendment: Amendment, from_ms: int, to_ms: int
-    ) -> tuple[list[int], int]:
-        """Those with the instrument's ticks of that time, and how far the log has been applied."""
+    async def _ticks_of(self, instrument: str, from_ms: int, to_ms: int) -> Read:
         span, now_ms = self._settings.span, self._consumer.now().wall_ms
         retained_ms, step_ms = now_ms - span.retain_ms, span.resolution_ms
-        from_ms -= from_ms % step_ms
-        if from_ms < retained_ms and from_ms < to_ms:
+        if from_ms < min(retained_ms, to_ms):
             from_ms -= from_ms % MINUTE_MS  # which spares a re-read
+        from_ms = max(from_ms - from_ms % step_ms, span.timely(now_ms)[0])
         to_ms += -(to_ms + 1) % step_ms
-        from_ms = max(from_ms, span.timely(now_ms)[0])
         edges = Edges(now_ms, now_ms, 0, from_ms, to_ms, from_ms, retained_ms, is_live=False)
         try:
-            read = await self._market.read(lambda: Query(Watchlist((amendment.instrument,)), edges))
+            read = await self._market.read(lambda: Query(Watchlist((instrument,)), edges))
         except TooBusyError as error:
             raise NotWrittenError(str(error)) from None
         if reason := read.completeness.fault:
             raise NotWrittenError(f"the trade's partition is not known, as {reason}")
-        values, price = read.found.values, amendment.price
-        holds = values[summaries.COUNT] > 0
-        if amendment.trade_id is None and price is not None:
-            holds &= (values[summaries.MIN] <= price) & (price <= values[summaries.MAX])
-        numbers = [
-            self._settings.partition_of(one).number for one in read.found.sources[holds].tolist()
-        ]
-        return sorted(numbers), now_ms - read.completeness.lag_ms
+        return read
 
     async def _read_back(self, receipt: Receipt, timestamp_ms: int | None) -> bool:
         return not receipt.in_new_topic and await self._market.has_counted(
