@@ -24,11 +24,11 @@ _OVERHEAD_BYTES, _EXACT_OVERHEAD_BYTES = 3_000, 20_000
 
 
 class Bucket:
-    def __init__(self, start_ms: int, *, exact: bool, expected_series: int = 0) -> None:
+    def __init__(self, start_ms: int, *, exact: bool, tight: bool, expected_series: int) -> None:
         self.start_ms = start_ms
         # No tick lies outside these two, so an edge that does not fall between them cuts nothing.
         self.oldest_ms, self.newest_ms = 2**62, -(2**62)
-        self.by_series = SummaryTable(expected_keys=expected_series)
+        self.by_series = SummaryTable(expected_keys=expected_series, tight=tight)
         self.offsets = OffsetRanges()
         self.detail = Detail(start_ms) if exact else None
         self._market = SummaryTable(TOTALS_HEIGHT)

@@ -79,8 +79,12 @@ class Places:
 
 
 class SummaryTable:
-    def __init__(self, height: int = summaries.FULL_HEIGHT, expected_keys: int = 0) -> None:
+    def __init__(
+        self, height: int = summaries.FULL_HEIGHT, expected_keys: int = 0, *, tight: bool = False
+    ) -> None:
+        """A `tight` one grows by no more than it needs, which suits those that are kept long."""
         self.places = Places()
+        self._tight = tight
         self._values = summaries.empty(1 + expected_keys, height)
 
     @property
@@ -92,7 +96,8 @@ class SummaryTable:
         places = self.places.assign(keys)
         height, capacity = self._values.shape
         if self.places.count >= capacity:
-            grown = summaries.empty(_with_room(self.places.count), height)
+            count = self.places.count
+            grown = summaries.empty(count + 1 if self._tight else _with_room(count), height)
             grown[:, :capacity] = self._values
             self._values = grown
         summaries.merge(self._values, places, incoming)

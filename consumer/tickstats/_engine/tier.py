@@ -13,6 +13,7 @@ from tickstats._engine import summaries
 from tickstats._engine.batch import NO_TICKS, Batch, OffsetRanges, merge_ranges
 from tickstats._engine.bucket import Bucket
 from tickstats._engine.series import SeriesRegistry
+from tickstats._engine.span import SECOND_MS
 from tickstats._ticks import Floats, Ints, Mask
 
 FOLD_EVERY_TICKS = 8_192
@@ -243,9 +244,11 @@ class Tier:
         # them may be unfinished.
         before = [self.buckets.get(start_ms - age * self.length_ms) for age in (1, 2, 3)]
         most = max((one.by_series.places.count for one in before if one), default=0)
-        expected = min(most + most // 16, 128 * newcomers)
-        self.buckets[start_ms] = Bucket(start_ms, exact=self._exact, expected_series=expected)
-        return self.buckets[start_ms]
+        tight = self.length_ms > SECOND_MS
+        expected = min(most, newcomers) if tight else min(most + most // 16, 128 * newcomers)
+        bucket = Bucket(start_ms, exact=self._exact, tight=tight, expected_series=expected)
+        self.buckets[start_ms] = bucket
+        return bucket
 
     def _close(self, bucket: Bucket) -> None:
         self._bucket_bytes += bucket.nbytes
