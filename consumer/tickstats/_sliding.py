@@ -225,6 +225,8 @@ class SlidingWindow:
         self._waiting: list[tuple[str, float, int, float, int, str | None]] = []
         self._now_ms = self._tidy_ms = -(2**62)
         self._present.was_set_back = False
+        # The same question within one millisecond, with no tick between, has the same answer.
+        self._last_answer: tuple[object, Any] | None = None
 
     def _advance(self) -> int:
         """Reads the clock, and frees what has expired."""
@@ -238,15 +240,19 @@ class SlidingWindow:
         return now_ms
 
     def _ask(self, subject: Subject, window_ms: int | None, as_of_ms: int | None) -> Any:
-        window = Window(
-            None if window_ms is None else int(window_ms),
-            None if as_of_ms is None else _columns.check_timestamp(as_of_ms),
-        )
         with self._lock:
             now_ms = self._advance()
             self._fold_waiting()
+            question = subject, window_ms, as_of_ms, now_ms
+            if self._last_answer and self._last_answer[0] == question:
+                return self._last_answer[1]
+            window = Window(
+                None if window_ms is None else int(window_ms),
+                None if as_of_ms is None else _columns.check_timestamp(as_of_ms),
+            )
             found = finish(self._engine.read(Query(subject, self._span.edges(window, now_ms))))
-        return finish(subject.answer(found, now_ms - self._grace_ms))
+            self._last_answer = question, finish(subject.answer(found, now_ms - self._grace_ms))
+            return self._last_answer[1]
 
     def _amend(
         self, instrument: str, timestamp_ms: float, trade_id: TradeId | None, **rest: float | None
@@ -259,6 +265,7 @@ class SlidingWindow:
         with self._lock:
             oldest_ms, _ = self._span.timely(self._advance())
             self._fold_waiting()
+            self._last_answer = None
             return self._ledger.amend(amendment, oldest_ms)
 
     def _fold_waiting(self) -> None:
@@ -272,7 +279,7 @@ class SlidingWindow:
     def _fold(self, ticks: Ticks, trade_ids: Sequence[str | None] | None) -> int:
         oldest_ms, newest_ms = self._span.timely(self._now_ms)
         self._ledger.note(ticks, trade_ids, oldest_ms, newest_ms)
-        self._tidy_ms = -(2**62)
+        self._tidy_ms, self._last_answer = -(2**62), None
         return len(self._engine.fold(0, self._engine.number(0, ticks), self._now_ms).counted)
 
 

@@ -49,6 +49,11 @@ class Places:
         found: NDArray[Any] = places * (self._keys.take(places) == keys)
         return found
 
+    def find_one(self, key: int) -> int:
+        if (place_of := self._place_of) is None:
+            return int(self.find(np.array([key]))[0])
+        return place_of.item(key) if key < len(place_of) else 0
+
     def assign(self, keys: Ints) -> Ints:
         places = self.find(keys)
         if not places.all():
@@ -113,6 +118,10 @@ class SummaryTable:
 
     def get(self, keys: Ints, height: int) -> Floats:
         return self._values[:height].take(self.places.find(keys), axis=1)
+
+    def get_one(self, key: int, height: int) -> Floats:
+        """The same for one key, as a view, which is several times quicker."""
+        return self._values[:height, self.places.find_one(key), None]
 
     def items(self) -> tuple[Ints, Floats]:
         return self.places.keys, self._values[:, 1 : self.places.count + 1]

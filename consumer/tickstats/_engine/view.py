@@ -37,7 +37,7 @@ class View:
                 self._loose.append(loose)
 
     def totals(self, series: Ints) -> Floats:
-        found = [bucket.by_series.get(series, TOTALS_HEIGHT) for bucket in self._whole]
+        found = _summaries_in(self._whole, series, TOTALS_HEIGHT)
         found += [values for _, _, values in self._at_edges(series, TOTALS_HEIGHT)]
         found += [summaries.of_ticks(ticks, TOTALS_HEIGHT) for _, ticks in self._loose_of(series)]
         return summaries.total_of(found)
@@ -129,5 +129,12 @@ class View:
 
 
 def _gather(buckets: Sequence[Bucket], series: Ints) -> tuple[Ints, Floats]:
-    found = [bucket.by_series.get(series, FULL_HEIGHT) for bucket in buckets]
-    return np.tile(np.arange(len(series)), len(found)), np.concatenate(found, axis=1)
+    values = np.concatenate(_summaries_in(buckets, series, FULL_HEIGHT), axis=1)
+    return np.arange(values.shape[1]) % max(len(series), 1), values
+
+
+def _summaries_in(buckets: Sequence[Bucket], series: Ints, height: int) -> list[Floats]:
+    if len(series) == 1:
+        only = series.item(0)
+        return [bucket.by_series.get_one(only, height) for bucket in buckets]
+    return [bucket.by_series.get(series, height) for bucket in buckets]
