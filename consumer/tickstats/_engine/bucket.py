@@ -28,6 +28,7 @@ class Bucket:
         self.start_ms = start_ms
         # No tick lies outside these two, so an edge that does not fall between them cuts nothing.
         self.oldest_ms, self.newest_ms = 2**62, -(2**62)
+        self.counted_bytes = 0  # `nbytes` when its tier last looked; sorting for a read changes it
         self.by_series = SummaryTable(expected_keys=expected_series, tight=tight)
         self.offsets = OffsetRanges()
         self.detail = Detail(start_ms) if exact else None

@@ -186,7 +186,7 @@ class Tier:
         starts_ms = sorted(one for one in self.buckets if one < start_ms)
         until_ms = starts_ms[limit] if len(starts_ms) > limit else start_ms
         taken = [self.buckets.pop(one) for one in starts_ms[:limit]]
-        self._bucket_bytes -= sum(bucket.nbytes for bucket in taken)
+        self._bucket_bytes -= sum(bucket.counted_bytes for bucket in taken)
         self._forget_totals()
         ticks = self.loose
         is_old = ticks.timestamps_ms < until_ms
@@ -197,13 +197,12 @@ class Tier:
     def keep(self, is_kept: Mask, bucket: Bucket, *, with_offsets: bool) -> None:
         """Drops the other series from a bucket, if we still have it. `is_kept` is by series."""
         if self.buckets.get(bucket.start_ms) is bucket:
-            self._bucket_bytes -= bucket.nbytes
             bucket.keep(is_kept)
             if with_offsets:
                 bucket.offsets.keep(is_kept)
             self._close(bucket)
             if not (bucket.by_series.places.count or bucket.offsets.nbytes):
-                self._bucket_bytes -= self.buckets.pop(bucket.start_ms).nbytes
+                self._bucket_bytes -= self.buckets.pop(bucket.start_ms).counted_bytes
 
     def drop(self, is_dropped: Mask, from_ms: int, to_ms: int) -> None:
         """Drops series from whole buckets, but remembers where their ticks were."""
@@ -238,7 +237,6 @@ class Tier:
         """The bucket of that time, to be changed and then closed."""
         start_ms = time_ms - time_ms % self.length_ms
         if bucket := self.buckets.get(start_ms):
-            self._bucket_bytes -= bucket.nbytes
             return bucket
         # Sized like those before it, as growing a table costs more than filling it. The latest of
         # them may be unfinished.
@@ -251,7 +249,9 @@ class Tier:
         return bucket
 
     def _close(self, bucket: Bucket) -> None:
-        self._bucket_bytes += bucket.nbytes
+        self._bucket_bytes -= bucket.counted_bytes
+        bucket.counted_bytes = bucket.nbytes
+        self._bucket_bytes += bucket.counted_bytes
         self._newest_ms = max(self._newest_ms, bucket.newest_ms)
         self._tails.pop(bucket.start_ms, None)
         self._middles.clear()
