@@ -4,8 +4,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 FLOORS := .cache/floors
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+LANE := $(wildcard consumer/tickstats/_compiled/*.pyx consumer/tickstats/_compiled/*.pxi)
 
-.PHONY: help demo test lint floors format bench soak constraints clean
+.PHONY: help demo compile fuzz test lint floors format bench soak constraints clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
@@ -13,12 +14,19 @@ help: ## List these targets
 demo: $(VENV)/.runtime ## Serve a simulated market on port 8000
 	@exec $(BIN)/tickstats demo $(ARGS)
 
+compile: $(VENV)/.dev ## Build the compiled lane in place, and show what the compiler says
+	$(BIN)/python hatch_build.py
+
+fuzz: $(VENV)/.dev ## Fuzz the scanner under AddressSanitizer (ARGS=--help)
+	$(BIN)/python -m tests.compiled.fuzz $(ARGS)
+
 test: lint ## Run the linters and pytest
 	$(BIN)/pytest $(ARGS)
 
-lint: $(VENV)/.dev ## Run ruff, mypy and import-linter
+lint: $(VENV)/.dev ## Run ruff, cython-lint, mypy and import-linter
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	PATH="$(BIN):$$PATH" cython-lint $(LANE)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
@@ -46,16 +54,17 @@ constraints: $(VENV)/.dev ## Pin new dependencies (ARGS=--upgrade moves every pi
 
 clean: ## Remove the environment, downloaded jars and caches
 	rm -rf $(VENV) .cache .hypothesis .mypy_cache .pytest_cache .ruff_cache dist
+	rm -f consumer/tickstats/_compiled/*.so
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "tickstats needs Python 3.11 or later: make PYTHON=/path/to/python3.11" >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/.runtime: pyproject.toml constraints.txt hatch_build.py $(LANE) | $(BIN)/pip
 	$(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml constraints.txt hatch_build.py $(LANE) | $(BIN)/pip
 	$(INSTALL) --editable '.[$*]'
 	@touch $@ $(VENV)/.runtime

@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from tickstats._interface import Gauges, LatestRejects, PartitionReport, Status
-from tickstats_api.backend import Backend
+from tickstats_api.backend import Backend, Lane
 from tickstats_api.operations import Operation, Reply, json_response
 from tickstats_api.parameters import SERVING, Query
 from tickstats_api.problems import STUCK, ProblemError
@@ -49,6 +49,8 @@ class Readiness(msgspec.Struct):
     history_ms: int | None
     history_from: int | None
     session: str | None
+    lane: Lane
+    lane_reason: str | None
 
 
 def status_operations(backend: Backend) -> list[Operation]:
@@ -111,6 +113,8 @@ async def _readiness(backend: Backend, request: Request, query: Query) -> Respon
         history_ms=span.history_ms or None,
         history_from=history_from_ms if span.history_ms else None,
         session=str(span.session) if span.session else None,
+        lane=backend.lane,
+        lane_reason=backend.why_python_lane or None,
     )
     if readiness.ready or (query.serving and service.has_replayed):
         return json_response(readiness, 200, _NO_STORE)
@@ -129,6 +133,7 @@ class Metrics(Collector):
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._service = backend.service
         self._streams = streams
+        self._lane = [backend.lane, backend.why_python_lane]
         self._status: Status | None = None
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -158,6 +163,10 @@ class Metrics(Collector):
             yield from self._gauges(self._status, gauges)
             yield from _partition_metrics(gauges.partitions)
             yield from _counters(gauges)
+            text = "Always 1. The lane that reads Kafka, and why, if it is the Python one."
+            lane = GaugeMetricFamily("tickstats_lane_info", text, labels=["lane", "reason"])
+            lane.add_metric(self._lane, 1)
+            yield lane
 
     def _gauges(self, status: Status, gauges: Gauges) -> Iterator[Metric]:
         settings, completeness = self._service.settings, status.completeness

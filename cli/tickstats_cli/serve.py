@@ -65,7 +65,7 @@ class _Serve(click.Command):
             self._warn_of_misspelt_variables()
 
     def _warn_of_misspelt_variables(self) -> None:
-        known = [str(parameter.name).upper() for parameter in self.params]
+        known = [str(parameter.name).upper() for parameter in self.params] + ["COMPILED"]
         for variable in sorted(os.environ):
             prefix, _, name = variable.upper().partition("_")
             if prefix != "TICKSTATS" or (name in known and variable.isupper()):

@@ -12,10 +12,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
 
+from tickstats import _compiled
 from tickstats._clock import Clock
 from tickstats._errors import TickstatsError
 from tickstats._interface import Group, Service, Settings
 from tickstats._kafka.admin import TopicPlan
+from tickstats._kafka.clients import why_no_compiled_client
 from tickstats._kafka.group import KafkaGroup, commit_offsets
 from tickstats._kafka.log import KafkaLog
 from tickstats._kafka.producer import Feed, KafkaSink, publish
@@ -81,6 +83,11 @@ async def _run(plan: Plan, listener: socket.socket) -> None:
     settings, clock, stop = plan.settings, Clock(), asyncio.Event()
     loop = asyncio.get_running_loop()
     on_stop_signal(lambda: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
+    why_python = _why_python_lane(plan)
+    if why_python:
+        logger.warning("Reading on the Python lane, which is slower: %s", why_python)
+    else:
+        logger.info("Reading on the compiled lane")
     log = KafkaLog(
         plan.kafka,
         settings.topics,
@@ -88,11 +95,12 @@ async def _run(plan: Plan, listener: socket.socket) -> None:
         period_s=min(_SAMPLE_EVERY_S, settings.max_lag_ms / 5_000),
         max_bytes=settings.max_bytes,
         create=plan.create,
+        compiled=not why_python,
     )
     sink = _why_no_writes(plan) or KafkaSink(log.cluster, settings.topics[0])
     group = (plan.shard, KafkaGroup(log.cluster, plan.shard.name)) if plan.shard else None
     service = Service(settings, log, clock, sink, group)
-    backend = Backend(service, plan.token, plan.read_token, plan.decimals)
+    backend = Backend(service, plan.token, plan.read_token, plan.decimals, why_python)
     app = create_app(backend, plan.cors_origins)
 
     async def leave_at_stop() -> None:
@@ -115,6 +123,15 @@ async def _run(plan: Plan, listener: socket.socket) -> None:
         for job in jobs:
             job.cancel()
     logger.info("Stopped")
+
+
+def _why_python_lane(plan: Plan) -> str:
+    _compiled.insist(problem := why_no_compiled_client())
+    if plan.kafka.tokens:
+        return "the compiled lane cannot call --oauth-callback; sasl.oauthbearer.method=oidc works"
+    if any(plan.settings.format_of(topic).registry for topic in plan.settings.topics):
+        return "the compiled lane reads only plain JSON, and --schema-registry is set"
+    return problem
 
 
 def _why_no_writes(plan: Plan) -> str | None:

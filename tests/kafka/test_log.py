@@ -12,6 +12,7 @@ from tests.support.relay import Relay
 from tests.support.traffic import Traffic, plain_producer, wait_refusing
 from tests.support.waiting import wait_until
 from tickstats._clock import Clock
+from tickstats._compiled import IS_USABLE
 from tickstats._kafka.admin import TopicPlan
 from tickstats._kafka.log import KafkaLog
 from tickstats._kafka.reader import MAX_BATCH_BYTES
@@ -24,7 +25,9 @@ def open_log(kafka):
     with contextlib.ExitStack() as cleanup:
 
         def start(topic, **options):
-            log = KafkaLog(KafkaSettings(kafka.address), [topic], Clock(), **options)
+            log = KafkaLog(
+                KafkaSettings(kafka.address), [topic], Clock(), compiled=IS_USABLE, **options
+            )
             cleanup.callback(log.close)
             return log, wait_until(lambda: (survey := log.survey()) and survey.ends and survey)
 

@@ -37,7 +37,7 @@ def nothing(*arguments, **options):
 BUGS = {
     "edge": (Span, "start_ms", lambda span, now_ms, window_ms: now_ms - window_ms + 1),
     "redelivery": (consumer, "not_yet_applied", lambda run, position: run),
-    "markers": (processor, "_find_marker", nothing),
+    "markers": (processor, "is_reset", nothing),
     "clock": (Present, "follow", unnoticed_step_back),
     "lag": (Instant, "age_ms", lambda instant, now: 0),
     "record times": (replay._Search, "learn", lambda search, *_: setattr(search, "done", True)),

@@ -77,6 +77,7 @@ class LocalCompose(contextlib.ExitStack):
         (entrypoint,) = json.loads(instruction("ENTRYPOINT"))
         environment = dict(pair.split("=") for pair in shlex.split(instruction("ENV")))
         del environment["PATH"]
+        assert environment.pop("TICKSTATS_COMPILED") == "1"  # This machine may have no compiler.
         environment |= self._environment(name)
         # Reachable from other containers, or nothing here would prove anything.
         assert environment.pop("TICKSTATS_HOST") == "0.0.0.0"

@@ -23,6 +23,8 @@ class Process:
     def __init__(self, command, env=None, cwd=None):
         # A developer's own settings must not reach the program under test.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("TICKSTATS_")}
+        if lane := os.environ.get("TICKSTATS_COMPILED"):
+            inherited["TICKSTATS_COMPILED"] = lane
         self._folder = tempfile.TemporaryDirectory(prefix="tickstats-process-")
         self._log = Path(self._folder.name) / "output.log"
         with self._log.open("wb") as log:

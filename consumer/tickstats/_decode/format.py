@@ -11,6 +11,7 @@ from tickstats._decode.native import NativeDecoder
 from tickstats._decode.protocol import Decoder, Identity
 from tickstats._decode.registry.client import RegistrySettings
 from tickstats._decode.registry.decoder import Catalog, RegistryDecoder
+from tickstats._decode.runs import RunDecoder
 from tickstats._decode.trades import Reading
 
 
@@ -49,6 +50,12 @@ class Format:
         if on_loop:
             general = BackgroundDecoder(general)
         return NativeDecoder(general, reading) if self.is_native else general
+
+    def run_decoder(self, *, trade_ids: bool = False) -> RunDecoder:
+        """A new one, for the event loop."""
+        reading = Reading(self.dedupe, trade_ids, self.prefix, self.timezone)
+        general = self.decoder(trade_ids=trade_ids, on_loop=True)
+        return RunDecoder(general, () if self.registry else self.mappings, reading)
 
     def fingerprint(self) -> str:
         """Equal for formats that read a topic alike. Holds no secret."""

@@ -194,11 +194,11 @@ class Filter:
     def __init__(self, condition: Condition) -> None:
         self.path = Path.parse(condition.path)
         self._negated = condition.negated
-        meanings = [each for text in condition.values for each in _meanings(text, condition.path)]
+        meant = [each for text in condition.values for each in meanings(text, condition.path)]
         # Apart, because to a set true is 1 and false is 0.
-        self._booleans: set[object] = {each for each in meanings if type(each) is bool}
-        self._others = {each for each in meanings if type(each) is not bool}
-        self._is_confusable = not {0, 1}.isdisjoint(meanings)
+        self._booleans: set[object] = {each for each in meant if type(each) is bool}
+        self._others = {each for each in meant if type(each) is not bool}
+        self._is_confusable = not {0, 1}.isdisjoint(meant)
 
     def apply(self, rows: Rows) -> Rows:
         return rows.where(self.holds(rows.column(self.path)))
@@ -235,7 +235,7 @@ class Filter:
         return False
 
 
-def _meanings(text: str, path: str) -> Iterator[object]:
+def meanings(text: str, path: str) -> Iterator[object]:
     """A command line has only text, so 12 stands for the number and for "12"."""
     yield text.encode(errors="surrogateescape") if path == RECORD_KEY else text
     if text in _LITERALS:
@@ -260,14 +260,14 @@ class Selection:
         self._cancels = [Filter(condition) for condition in mapping.cancel_when]
         self._corrections = [Filter(mapping.correction.when)] if mapping.correction else []
         self._amendment_paths = {each.path for each in self._cancels + self._corrections}
-        self._route = _route_to_trades(mapping)
+        self.route = _route_to_trades(mapping)
         self._sort_by = Path.parse(mapping.trade_id or "trade_id") if mapping.sorts_by_id else None
         # Selections that share this find the same rows.
-        self.search = (self._route, self._sort_by, *(c for c in mapping.where if c.path[0] == "$"))
+        self.search = (self.route, self._sort_by, *(c for c in mapping.where if c.path[0] == "$"))
 
     def route_to(self, path: Path) -> Route:
         """The way from the top of a message to the path's end."""
-        return (*self._route, *path.steps) if path.origin is Origin.TRADE else path.steps
+        return (*self.route, *path.steps) if path.origin is Origin.TRADE else path.steps
 
     def where_routes(self) -> list[Route]:
         return [self.route_to(each.path) for each in self._message_filters + self._trade_filters]
@@ -280,7 +280,7 @@ class Selection:
         """From whole messages to the trades in them."""
         for message_filter in self._message_filters:
             rows = message_filter.apply(rows)
-        for step in self._route:
+        for step in self.route:
             if isinstance(step, str):
                 rows = rows.at(follow(rows.nodes, [step]), rows.places)
                 rows = rows.where([node is not None for node in rows.nodes])

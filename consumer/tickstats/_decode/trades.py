@@ -48,7 +48,7 @@ AMBIGUOUS = "amount and price together are ambiguous, as many feeds mean the qua
 # Beyond these, the bad trades of one message share one refusal.
 MAX_REFUSALS_EACH = 100
 # Where other people's messages usually name the instrument.
-_NAMING_KEYS = ("symbol", "sym", "ticker", "pair", "product_id", "instrument_id")
+NAMING_KEYS = ("symbol", "sym", "ticker", "pair", "product_id", "instrument_id")
 _SAMPLE_ROWS = 8
 _KEY = Path.parse(RECORD_KEY)
 _PRICE = Path.parse("price")
@@ -89,7 +89,7 @@ class TradeReader:
             name: name if text == name else f"{name} ({text})" for name, text in texts.items()
         }
         self._id_scope = list(map(Path.parse, mapping.id_scope))
-        self._naming = [] if mapping.instrument else list(map(Path.parse, _NAMING_KEYS))
+        self._naming = [] if mapping.instrument else list(map(Path.parse, NAMING_KEYS))
         self._side_tests = list(map(Filter, mapping.side_tests))
         by_position = any(is_index(path.steps[0]) for path in self._paths.values() if path.steps)
         self._containers = (msgspec.Struct, list) if by_position else (msgspec.Struct,)

@@ -12,6 +12,7 @@ from operator import itemgetter
 
 import numpy as np
 
+from tickstats import _compiled
 from tickstats._engine.name_cache import NameCache
 from tickstats._ticks import Ints, ints
 
@@ -35,13 +36,15 @@ class SeriesRegistry:
         self._leader_of: dict[str, int] = {}
         self._followers_of: dict[str, list[int]] = {}  # only of names on several sources
         self._cache = NameCache()
+        self._packed_cache: _compiled.extension.NameCache | None = None
         self._free: list[int] = []  # a heap: low numbers keep the buckets' indexes short
         self._released_since_compaction = 0
         self._series_bytes = 0
 
     @property
     def nbytes(self) -> int:
-        return self._series_bytes + self._cache.nbytes
+        packed_bytes = self._packed_cache.nbytes if self._packed_cache else 0
+        return self._series_bytes + self._cache.nbytes + packed_bytes
 
     @property
     def instrument_count(self) -> int:
@@ -54,6 +57,11 @@ class SeriesRegistry:
 
     def number(self, source: int, names: list[str]) -> Ints:
         """A series stays in use until the next release, or for as long as `touch` says."""
+        if _compiled.IS_USABLE and isinstance(names, _compiled.extension.Texts):
+            if not self._packed_cache or len(self.names) > self._packed_cache.capacity:
+                capacity = 1 << len(self.names).bit_length()
+                self._packed_cache = _compiled.extension.NameCache(capacity)
+            return self._packed_cache.number(source, names, partial(self._look_up, source))
         if len(self.names) < _MANY_SERIES or len(names) < _MANY_NAMES:
             return self._look_up(source, names)
         if len(self.names) > self._cache.capacity:
@@ -132,6 +140,8 @@ class SeriesRegistry:
         name, self.names[series] = self.names[series], ""
         self.sources[series] = self.leaders[series] = -1
         self._cache.forget(series)
+        if self._packed_cache:
+            self._packed_cache.forget(series)
         self._series_bytes -= _BYTES_PER_SERIES
         followers = self._followers_of.get(name)
         if followers is None:
@@ -157,5 +167,5 @@ class SeriesRegistry:
         for source, numbers in self._numbers.items():
             self._numbers[source] = dict(numbers.items())
         self._leader_of = dict(self._leader_of.items())
-        self._cache = NameCache()
+        self._cache, self._packed_cache = NameCache(), None
         self._released_since_compaction = 0

@@ -43,12 +43,14 @@ class KafkaLog:
         period_s: float = 0.2,
         max_bytes: int = 2_000_000_000,
         create: TopicPlan | None = None,
+        compiled: bool = False,
     ) -> None:
         """`period_s` lies between samples, and the readers' queues follow `max_bytes`."""
         self.cluster = Cluster(settings, topics, clock)
         self._clock = clock
         self._period_s = period_s
         self._max_bytes = max_bytes
+        self._compiled = compiled
         # Only until a topic is first seen: one that is deleted later was deleted on purpose.
         self._to_create = dict.fromkeys(topics, create) if create else {}
         self._admin: Admin | None = None
@@ -78,7 +80,9 @@ class KafkaLog:
 
     def reader(self, background: bool = False) -> KafkaReader:
         limits = fetch_limits(self._max_bytes // 4 if background else self._max_bytes)
-        reader = KafkaReader(self.cluster, self._terms, limits, moves_often=background)
+        reader = KafkaReader(
+            self.cluster, self._terms, limits, moves_often=background, compiled=self._compiled
+        )
         if not background:
             self._live = reader
         return reader

@@ -2,21 +2,20 @@
 
 import contextlib
 import threading
-from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
-from itertools import accumulate, groupby
-from typing import Any, NamedTuple, cast
+from itertools import groupby
+from typing import Any, NamedTuple
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException
 
 from tickstats._decode.protocol import Record
+from tickstats._kafka.clients import MAX_BATCH_BYTES, Client, CompiledClient, Piece, PythonClient
 from tickstats._kafka.cluster import Cluster
 from tickstats._kafka.settings import Config, describe_topic_error
 from tickstats._service.log import Fetched, Incident, Loss, Partition
 
-MAX_BATCH_BYTES = 1_000_000  # or one record, if that is larger
 # A move waits for the fetch that is under way, so readers that move often keep their fetches short.
 # But some tiered storage gives up a remote read after that time: silence makes them wait longer.
 _SHORT_FETCH_WAIT_MS, _LONG_FETCH_WAIT_MS = 10, 2_000
@@ -89,16 +88,16 @@ class Trail:
         if offset > self.position:
             self.marks[-1] = self.marks[-1]._replace(end=offset)
 
-    def extend(self, run: Sequence[Message]) -> None:
-        is_one_epoch = run[0].leader_epoch() == run[-1].leader_epoch()
-        stretches = [run] if is_one_epoch else [[*r] for _, r in groupby(run, Message.leader_epoch)]
+    def extend(self, run: Sequence[Record]) -> None:
+        is_one_epoch = epoch_of(run[0]) == epoch_of(run[-1])
+        stretches = [run] if is_one_epoch else [[*r] for _, r in groupby(run, epoch_of)]
         for stretch in stretches:
-            last = stretch[-1].offset() or 0
+            last = stretch[-1].offset()
             mark = Mark(last + 1, epoch_of(stretch[-1]), last)
             if mark.epoch == self.marks[-1].epoch:
                 self.marks[-1] = mark
             else:
-                self.pass_to(stretch[0].offset() or 0)
+                self.pass_to(stretch[0].offset())
                 self.marks.append(mark)
 
 
@@ -115,6 +114,7 @@ class KafkaReader:
         *,
         moves_often: bool = False,
         committed: bool = True,
+        compiled: bool = False,
     ) -> None:
         self.trails: dict[Partition, Trail] = {}
         self.at_end: set[Partition] = set()  # if it moves often: read to the end since their move
@@ -123,9 +123,10 @@ class KafkaReader:
         self._limits = limits
         self._moves_often = moves_often
         self._committed = committed
-        self._consumer: Consumer | None = None
-        self._opening: Future[Consumer] | None = None
-        self._fetched: list[Message] = []  # and not yet handed out
+        self._compiled = compiled
+        self._consumer: Client | None = None
+        self._opening: Future[Client] | None = None
+        self._fetched: list[Piece] = []  # and not yet handed out
         self._count_limit = MAX_BATCH_BYTES  # so many records of the latest size fill a batch
         self._known_terms = terms.current
         self._heard_ms = 0
@@ -165,8 +166,8 @@ class KafkaReader:
         with self._terms.lock:
             self._follow_cluster()
             if self._consumer is not None and self.trails and not self._fetched:
-                for found in self._consumer.position([TopicPartition(*p) for p in self.trails]):
-                    self.trails[Partition(found.topic, found.partition)].pass_to(found.offset)
+                for partition, offset in self._consumer.positions(self.trails).items():
+                    self.trails[partition].pass_to(offset)
             return {partition: trail.position for partition, trail in self.trails.items()}
 
     def close(self) -> None:
@@ -181,11 +182,10 @@ class KafkaReader:
             self._start(self.trails)
         if self._fetched:
             return
-        count = min(limit, self._count_limit)
-        # Asking for all at once would wait until all have come.
-        self._fetched = self._consumer.consume(1 if timeout_s else count, timeout_s)
-        if timeout_s and self._fetched and count > 1:
-            self._fetched += self._consumer.consume(count - 1, 0)
+        self._fetched = self._consumer.fetch(min(limit, self._count_limit), timeout_s)
+        if count := sum([len(piece.records) for piece in self._fetched]):
+            size = sum([piece.nbytes for piece in self._fetched])
+            self._count_limit = max(1, MAX_BATCH_BYTES * count // (size + 1))
         if self._waits_briefly and self._moves_often:
             self._notice_silence()
 
@@ -197,28 +197,24 @@ class KafkaReader:
             self._open(waits_long=True)
 
     def _hand_out(self, limit: int) -> Fetched:
-        if not self._fetched:
-            return Fetched([])
-        size = sum(map(len, self._fetched))
-        self._count_limit = max(1, MAX_BATCH_BYTES * len(self._fetched) // (size + 1))
-        if size > MAX_BATCH_BYTES:
-            sizes = list(accumulate(map(len, self._fetched)))
-            limit = min(limit, max(1, bisect_right(sizes, MAX_BATCH_BYTES)))
-        messages, self._fetched = self._fetched[:limit], self._fetched[limit:]
-        incidents = []
-        if any(map(Message.error, messages)):
-            incidents = self._incidents(messages)
-            messages = [message for message in messages if message.error() is None]
-        key: Any = Message.partition if len(self._cluster.topics) == 1 else _partition_of
-        runs = [list(run) for _, run in groupby(messages, key)]
-        for run in runs:
-            self.trails[cast(Partition, _partition_of(run[0]))].extend(run)
-        return Fetched(cast(Sequence[Sequence[Record]], runs), incidents)
+        pieces: list[Piece] = []
+        spare_bytes = MAX_BATCH_BYTES
+        while self._fetched and limit and (not pieces or self._fetched[0].nbytes <= spare_bytes):
+            piece = self._fetched.pop(0)
+            if len(piece.records) > limit:
+                self._fetched.insert(0, piece._replace(records=piece.records[limit:]))
+                piece = piece._replace(records=piece.records[:limit])
+            pieces.append(piece)
+            limit, spare_bytes = limit - len(piece.records), spare_bytes - piece.nbytes
+        incidents = self._incidents(pieces)
+        for partition, records, _, _ in pieces:
+            if partition and records:
+                self.trails[partition].extend(records)
+        return Fetched([piece.records for piece in pieces if piece.records], incidents)
 
-    def _incidents(self, messages: list[Message]) -> list[Incident]:
+    def _incidents(self, pieces: list[Piece]) -> list[Incident]:
         incidents = []
-        for message in messages:
-            error, partition = message.error(), _partition_of(message)
+        for partition, _, _, error in pieces:
             # The client asks about its nominal group, to which a reader needs no right.
             if error is None or error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
                 continue
@@ -249,19 +245,15 @@ class KafkaReader:
     def _start(self, partitions: Collection[Partition]) -> None:
         self._heard_ms = self._cluster.clock.monotonic_ms()
         if self._consumer is not None and partitions:
-            starts = [TopicPartition(*p, self.trails[p].position) for p in partitions]
-            self._change(self._consumer.incremental_assign, starts)
+            self._change(self._consumer.start, {p: self.trails[p].position for p in partitions})
 
     def _stop(self, partitions: Collection[Partition]) -> None:
         self.at_end.difference_update(partitions)
         if self._consumer is not None and partitions:
-            self._fetched = [m for m in self._fetched if _partition_of(m) not in partitions]
-            stopped = [TopicPartition(*partition) for partition in partitions]
-            self._change(self._consumer.incremental_unassign, stopped)
+            self._fetched = [one for one in self._fetched if one.partition not in partitions]
+            self._change(self._consumer.stop, partitions)
 
-    def _change(
-        self, call: Callable[[list[TopicPartition]], None], to: list[TopicPartition]
-    ) -> None:
+    def _change(self, call: Callable[[Any], None], to: Collection[Partition]) -> None:
         try:
             call(to)
         except KafkaException:  # The client has failed for good.
@@ -282,19 +274,24 @@ class KafkaReader:
             "isolation.level": "read_committed" if self._committed else "read_uncommitted",
             "enable.partition.eof": self._moves_often,
         }
-        opening: Future[Consumer] = Future()
+        opening: Future[Client] = Future()
 
         def create() -> None:
             cluster.closed.wait(after_ms / 1_000)
             try:
-                consumer = cluster.settings().consumer(defaults, required)
+                config = cluster.settings().consumer_config(defaults, required)
+                consumer = (
+                    CompiledClient(config)
+                    if self._compiled
+                    else PythonClient(config, len(cluster.topics))
+                )
             except KafkaException as failure:
                 opening.set_exception(failure)
                 return
             # Otherwise it would learn of a topic only up to a second after the first assignment.
             with contextlib.suppress(KafkaException):
                 for topic in cluster.topics:
-                    consumer.list_topics(topic, timeout=1)
+                    consumer.learn(topic)
             opening.set_result(consumer)
 
         self._opening = opening
@@ -309,11 +306,6 @@ class KafkaReader:
         self.at_end.clear()
 
 
-def _close(opening: Future[Consumer]) -> None:
+def _close(opening: Future[Client]) -> None:
     if opening.exception() is None:
         opening.result().close()
-
-
-def _partition_of(message: Message) -> Partition | None:
-    topic, number = message.topic(), message.partition()
-    return None if topic is None or number is None else Partition(topic, number)

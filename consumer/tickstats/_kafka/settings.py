@@ -130,10 +130,11 @@ class KafkaSettings:
         return Producer(self.client_config(ours, required))
 
     def consumer(self, defaults: Config, required: Config) -> Consumer:
-        return Consumer(
-            self.client_config(
-                {**_CONSUMER_DEFAULTS, **defaults}, {**_CONSUMER_REQUIRED, **required}
-            )
+        return Consumer(self.consumer_config(defaults, required))
+
+    def consumer_config(self, defaults: Config, required: Config) -> dict[str, Any]:
+        return self.client_config(
+            {**_CONSUMER_DEFAULTS, **defaults}, {**_CONSUMER_REQUIRED, **required}
         )
 
     def check(self, *, writes: bool = True) -> None:

@@ -43,7 +43,7 @@ class Processor:
         silent_since_ms = now_ms - (settings.max_silence_ms or 0) - 1
         self.last_tick_ms = min(engine.oldest_second_ms(now_ms), silent_since_ms)
         self.decoders = {
-            (topic, is_history): settings.format_of(topic).decoder(on_loop=True)
+            (topic, is_history): settings.format_of(topic).run_decoder()
             for topic in settings.topics
             for is_history in {False, bool(settings.span.history_ms)}
         }
@@ -56,14 +56,10 @@ class Processor:
         self, progress: Progress, records: Sequence[Record], now: Instant, *, is_history: bool
     ) -> Taken:
         """Takes the records up to the first marker, or up to one that the decoder must wait for."""
-        values = [record.value() for record in records]
-        marker = None if all(values) else _find_marker(records, values)
-        if marker is not None:
-            records, values = records[:marker], values[:marker]
-        if records:
-            decoder = self.decoders[progress.partition.topic, is_history]
-            recoveries = decoder.recoveries()
-            decoded = decoder.decode(records, values)
+        decoder = self.decoders[progress.partition.topic, is_history]
+        recoveries = decoder.recoveries()
+        decoded, marker = decoder.decode_until(records, is_reset)
+        if records := records if marker is None else records[:marker]:
             self._apply(progress, records, decoded, now, is_history)
             if decoded.refusals:
                 self._outcomes.refuse(records, decoded.refusals, now.wall_ms)
@@ -169,8 +165,3 @@ class Processor:
             for place, ahead_ms in np.stack([places, ticks.timestamps_ms - now_ms], 1).tolist()
         ]
         decoded.refusals.sort(key=attrgetter("place"))
-
-
-def _find_marker(records: Sequence[Record], values: list[bytes | None]) -> int | None:
-    empty = (place for place, value in enumerate(values) if value is None)
-    return next((place for place in empty if is_reset(records[place])), None)

@@ -53,7 +53,7 @@ class Rereads:
         self._outcomes = outcomes
         # One for each reader, as a decoder keeps its place in a partition that it holds back.
         self._decoder = functools.cache(
-            lambda topic, ids, _: settings.format_of(topic).decoder(trade_ids=ids, on_loop=True)
+            lambda topic, ids, _: settings.format_of(topic).run_decoder(trade_ids=ids)
         )
         self._seconds = Scanner(log, clock, _MAX_PARTITIONS_AT_ONCE)
         self._minutes = Scanner(log, clock, _MAX_PARTITIONS_AT_ONCE)
@@ -202,7 +202,7 @@ class Rereads:
             [range(max(r.start, first), r.stop) for r in ranges if r.stop > first]
         ):
             while run:
-                decoded = decoder.decode(run, [record.value() for record in run])
+                decoded = decoder.decode(run)
                 if len(decoded.ticks):
                     yield run, decoded
                 run = () if decoded.held_from is None else run[decoded.held_from :]

@@ -4,6 +4,8 @@ A job is a generator that reads through its cursor, and yields whenever it must 
 a moment's work. Each partition has at most one job on a scanner.
 """
 
+from bisect import bisect_left
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 
 from tickstats._clock import Clock
@@ -38,7 +40,7 @@ class RecordsGoneError(Exception):
 class Cursor:
     def __init__(self, reader: Reader, partition: Partition) -> None:
         self.position = 0  # the next offset to be fetched
-        self.fetched: list[Record] = []
+        self.fetched: deque[Sequence[Record]] = deque()
         self.loss = Loss.NONE
         self.is_reading = False
         self.reader = reader
@@ -48,21 +50,21 @@ class Cursor:
         """Runs of records in order, and an empty one whenever the job must yield and wait."""
         try:
             for wanted in ranges:
-                self.position, self.fetched, self.loss = wanted.start, [], Loss.NONE
+                self.position, self.fetched, self.loss = wanted.start, deque(), Loss.NONE
                 self.is_reading = True
                 self.reader.assign({self._partition: wanted.start})
                 while self.fetched or self.position < wanted.stop:
                     if self.loss is not Loss.NONE:
                         raise RecordsGoneError(self.loss)
-                    run, self.fetched = self.fetched, []
+                    run = self.fetched.popleft() if self.fetched else ()
                     if self.position > wanted.stop:
-                        run = [record for record in run if record.offset() < wanted.stop]
+                        run = run[: bisect_left(run, wanted.stop, key=lambda one: one.offset())]
                     yield run
         finally:
             self.close()
 
     def close(self) -> None:
-        self.is_reading, self.fetched = False, []
+        self.is_reading, self.fetched = False, deque()
         self.reader.unassign([self._partition])
 
 
@@ -95,13 +97,18 @@ class Scanner:
         if not self.jobs:
             return False
         began_s, count = self._clock.stopwatch_s(), 0
-        if not any(cursor.fetched for _, cursor in self.jobs.values()):
+        if not self._waiting_runs:
             count = self._fetch()
+        waiting = self._waiting_runs
         is_busy = [self._advance(partition) for partition in list(self.jobs)]
         if count:
             took_s = self._clock.stopwatch_s() - began_s
             self._batch_limit = next_batch_limit(self._batch_limit, count, took_s)
-        return bool(count) or any(is_busy)
+        return bool(count) or any(is_busy) or self._waiting_runs < waiting
+
+    @property
+    def _waiting_runs(self) -> int:
+        return sum(len(cursor.fetched) for _, cursor in self.jobs.values())
 
     def _fetch(self) -> int:
         assert self._reader
@@ -109,7 +116,7 @@ class Scanner:
         batch = self._reader.take(self._batch_limit)
         for run in batch.runs:
             cursor = cursors[Partition(run[0].topic(), run[0].partition())]
-            cursor.fetched += not_yet_applied(run, cursor.position)
+            cursor.fetched.append(not_yet_applied(run, cursor.position))
             cursor.position = max(cursor.position, run[-1].offset() + 1)
         for partition, loss, _ in batch.incidents:
             for one, cursor in cursors.items():
