@@ -13,7 +13,11 @@ from msgspec import to_builtins
 from tests.support.clock import FakeClock
 from tests.support.memory_log import TOPIC, MemoryClient, MemoryLog
 from tests.support.oracle import Amend, Oracle, Trade
+from tickstats import _compiled
 from tickstats._decode.format import Format
+from tickstats._decode.protocol import LooseRecord
+from tickstats._decode.runs import RunDecoder
+from tickstats._decode.trades import Reading
 from tickstats._engine import figures
 from tickstats._engine.partial import Partial, finish
 from tickstats._engine.queries import BarsOf, Query, Ranking, Totals, Watchlist
@@ -45,15 +49,21 @@ class Registry:
     def __init__(self, dedupe):
         self.dedupe, self.known = dedupe, 0
 
-    def decoder(self, **options):
-        inner, registry = Format(dedupe=self.dedupe).decoder(**options), self
+    def run_decoder(self, trade_ids=False):
+        return RunDecoder(self.decoder(trade_ids), (), Reading(self.dedupe, trade_ids))
+
+    def decoder(self, trade_ids=False):
+        inner, registry = Format(dedupe=self.dedupe).run_decoder(trade_ids=trade_ids), self
 
         class Decoder:
             def decode(self, records, values):
                 framed = zip(records, values, strict=True)
                 unknown = b"\0\0\0\0\1"
                 values = [value if registry.knows(one) else unknown for one, value in framed]
-                return inner.decode(records, values)
+                run = [LooseRecord(value) for value in values]
+                # The lanes take turns, so each meets what the other has decoded.
+                is_packed = _compiled.IS_USABLE and len(run) % 2
+                return inner.decode(_compiled.extension.Run.of(run) if is_packed else run)
 
             def recoveries(self):
                 return registry.known
