@@ -48,7 +48,7 @@ BUGS = {
     "late ticks in a recalled minute": (history.Reread, "follow", nothing),
     "markers in the history": (engine.Engine, "void_history", lambda *_: iter(())),
     "edits": (amendments.Edits, "apply", lambda edits, ticks: ticks),
-    "pending cancels": (rereads.Rereads, "unsettled", lambda _: iter(())),
+    "pending cancels": (rereads.Rereads, "unsettled", lambda *_: iter(())),
 }
 
 

@@ -42,7 +42,7 @@ class Judge:
 
     def is_settled(self, from_ms: int, to_ms: int) -> bool:
         """Whether no cancel and no deferred tick of that time is waiting to be applied."""
-        unsettled = self._consumer.rereads.unsettled()
+        unsettled = self._consumer.rereads.unsettled(from_ms)
         return not any(one.from_ms <= to_ms and from_ms <= one.to_ms for one in unsettled)
 
     def history_from_ms(self, edges: Edges, now: Instant) -> int:
@@ -117,7 +117,8 @@ class Judge:
 
     def _add_unsettled(self, verdict: Completeness, query: Query, now: Instant) -> None:
         edges = query.edges
-        for source, from_ms, to_ms, since in self._consumer.rereads.unsettled():
+        oldest_ms = edges.previous_from_ms if query.subject.looks_back else edges.from_ms
+        for source, from_ms, to_ms, since in self._consumer.rereads.unsettled(oldest_ms):
             is_before = to_ms < edges.from_ms
             if from_ms > edges.to_ms or (is_before and not query.subject.looks_back):
                 continue

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tickstats._clock import Instant
 from tickstats._engine.gaps import FOREVER_MS
-from tickstats._engine.span import MINUTE_MS
+from tickstats._engine.span import MINUTE_MS, SECOND_MS
 from tickstats._service.amendments import BYTES_PER_EDIT, BYTES_PER_PENDING, Edits, Pending
 
 Period = tuple[int, int]  # the first and last instant of a second or a minute
@@ -45,7 +45,8 @@ class Doubts:
         self.edits = Edits()
         self.first_offset = 0  # A reset marker has voided what lies before.
         self.has_wild_ticks = False
-        self.waiting: dict[Period, Doubt] = {}
+        self.seconds: dict[Period, Doubt] = {}
+        self.minutes: dict[Period, Doubt] = {}
         self.being_repaired: dict[Period, Doubt] = {}
         # Amendments stay in these, in the order of the log, until their search has ended.
         self.recent: deque[Pending] = deque()  # Their trades may be in the seconds.
@@ -54,31 +55,39 @@ class Doubts:
         self._old_since: dict[Period, Instant | None] = {}
 
     def __bool__(self) -> bool:
-        return bool(self.recent or self._old_counts or self.waiting or self.being_repaired)
+        return bool(self.recent or self._old_counts or any(self._doubts))
 
     @property
     def nbytes(self) -> int:
         pending_bytes = BYTES_PER_PENDING * (len(self.recent) + len(self._old))
-        doubt_bytes = _BYTES_PER_DOUBT * len(self.waiting)
+        doubt_bytes = _BYTES_PER_DOUBT * sum(map(len, self._doubts))
         return BYTES_PER_EDIT * self.edits.count + pending_bytes + doubt_bytes
 
-    def unsettled(self, seam_ms: int) -> Iterator[Unsettled]:
+    @property
+    def _doubts(self) -> tuple[dict[Period, Doubt], ...]:
+        return self.seconds, self.being_repaired, self.minutes
+
+    def unsettled(self, seam_ms: int, *, with_minutes: bool) -> Iterator[Unsettled]:
         """A minute in doubt ends at `seam_ms`, where the seconds begin."""
         if self.recent:
             yield Unsettled(self.source, -FOREVER_MS, FOREVER_MS, self.recent[0].since)
-        for period, since in self._old_since.items():
+        for period, since in self._old_since.items() if with_minutes else ():
             yield Unsettled(self.source, *period, since)
-        for (from_ms, to_ms), doubt in (*self.waiting.items(), *self.being_repaired.items()):
-            to_ms = min(to_ms, seam_ms - 1) if from_ms < seam_ms else to_ms
-            yield Unsettled(self.source, from_ms, to_ms, doubt.since)
+        for doubts in self._doubts if with_minutes else self._doubts[:2]:
+            for (from_ms, to_ms), doubt in doubts.items():
+                to_ms = min(to_ms, seam_ms - 1) if from_ms < seam_ms else to_ms
+                yield Unsettled(self.source, from_ms, to_ms, doubt.since)
+
+    def waiting_like(self, period: Period) -> dict[Period, Doubt]:
+        return self.seconds if period[1] - period[0] < SECOND_MS else self.minutes
 
     def doubt(self, period: Period, names: Iterable[str], since: Instant | None) -> None:
-        doubt = self.waiting.setdefault(period, Doubt(set(), since))
+        doubt = self.waiting_like(period).setdefault(period, Doubt(set(), since))
         doubt.names.update(names)
         doubt.since = _earlier(doubt.since, since)
 
     def names_within(self, from_ms: int, to_ms: int) -> set[str]:
-        doubts = (*self.waiting.items(), *self.being_repaired.items())
+        doubts = (item for some in self._doubts for item in some.items())
         found = (doubt for period, doubt in doubts if from_ms <= period[0] <= to_ms)
         return {name for doubt in found for name in doubt.names}
 
@@ -93,17 +102,20 @@ class Doubts:
             self._old_since.get(period, pending.since), pending.since
         )
 
-    def take_old(self, from_ms: int) -> list[Pending]:
-        """The next few, up to one whose trade may be older than `from_ms`."""
+    def take_old(self) -> list[Pending]:
         taken: list[Pending] = []
         minutes: set[int] = set()
         while self._old and len(taken) < _MAX_SEARCHED and len(minutes) < _MAX_SEARCHED_MINUTES:
-            is_overtaking = self.recent and self.recent[0] < self._old[0]
-            if is_overtaking or self._old[0].from_ms < from_ms:
-                break
+            if self.recent and self.recent[0] < self._old[0]:
+                break  # That one may turn out to mean the same trade, and must come first.
             taken.append(heapq.heappop(self._old))
             minutes.add(taken[-1].to_ms // MINUTE_MS)
         return taken
+
+    def is_search_due_before(self, period: Period) -> bool:
+        """The one that has waited longer. A search wins a tie, as it may add to the doubt."""
+        since = self.minutes[period].since
+        return bool(self._old) and _earlier(self._old[0].since, since) == self._old[0].since
 
     def finish_old(self, taken: Iterable[Pending]) -> None:
         for period in map(_coarse, taken):

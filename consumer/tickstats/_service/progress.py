@@ -88,9 +88,10 @@ class Progress:
         return self._samples[-1].offset - self.position
 
     def sample(self, end: End) -> None:
-        if self._samples and self._samples[-1].offset == end.offset:
+        # One that lies further on was taken before a truncation, and may never be reached.
+        while self._samples and self._samples[-1].offset >= end.offset:
             self._samples.pop()
-        elif len(self._samples) >= _MAX_SAMPLES:
+        if len(self._samples) >= _MAX_SAMPLES:
             self._samples = deque(list(self._samples)[1::2])
         self._samples_without_progress += 1
         self._samples.append(end)

@@ -22,10 +22,10 @@ from tickstats._engine.dedupe import SeenTicks
 from tickstats._engine.engine import Engine, Folded
 from tickstats._engine.gaps import FOREVER_MS, Cause, Gap
 from tickstats._engine.history import Reread
-from tickstats._engine.span import MINUTE_MS, SECOND_MS
+from tickstats._engine.span import SECOND_MS
 from tickstats._engine.tier import Stretch
 from tickstats._service.amendments import Edit, Pending, Search
-from tickstats._service.doubts import Doubts, Period, Unsettled
+from tickstats._service.doubts import Doubt, Doubts, Period, Unsettled
 from tickstats._service.log import Log
 from tickstats._service.outcomes import Outcome, Outcomes
 from tickstats._service.recalls import Recalls
@@ -65,9 +65,12 @@ class Rereads:
     def is_active(self) -> bool:
         return bool(self._seconds.jobs or self._minutes.jobs)
 
-    def unsettled(self) -> Iterator[Unsettled]:
+    def unsettled(self, from_ms: int = -FOREVER_MS) -> Iterator[Unsettled]:
+        """It may leave out what lies before `from_ms`."""
+        seam_ms = self._engine.seconds_from_ms
         for source in self._in_doubt:
-            yield from self._doubts[source].unsettled(self._engine.seconds_from_ms)
+            with_minutes = from_ms < self._seam_ms(source)
+            yield from self._doubts[source].unsettled(seam_ms, with_minutes=with_minutes)
 
     def follow(self, source: int, folded: Folded, since: Instant | None) -> None:
         """Takes note of a fold."""
@@ -160,30 +163,33 @@ class Rereads:
             scanner.start(partition, functools.partial(job, self._of(source), what))
 
     def _start_work(self, doubts: Doubts) -> None:
-        engine, source = self._engine, doubts.source
+        source, engine = doubts.source, self._engine
         partition, read_from_ms = self._settings.partition_of(source), engine.read_from_ms(source)
         if self._seconds.has_room_for(partition):
-            if period := self._next_period(doubts, SECOND_MS):
+            if period := self._next_period(doubts, doubts.seconds, read_from_ms):
                 self._start(self._seconds, source, self._reread, period)
             elif doubts.recent:
                 self._start(self._seconds, source, self._search_recent, doubts.next_recent())
-        if self._minutes.has_room_for(partition):
-            # Searches first: each may add to the doubts of a minute, which is then read once.
-            if taken := doubts.take_old(read_from_ms):
+        # A minute is whole only once the history has been read.
+        if self._minutes.has_room_for(partition) and read_from_ms == -FOREVER_MS:
+            period = self._next_period(doubts, doubts.minutes, read_from_ms)
+            is_search_due = period is None or doubts.is_search_due_before(period)
+            if is_search_due and (taken := doubts.take_old()):
                 self._start(self._minutes, source, self._search_old, taken)
-            elif period := self._next_period(doubts, MINUTE_MS):
+            elif period:
                 self._start(self._minutes, source, self._reread, period)
 
-    def _next_period(self, doubts: Doubts, length_ms: int) -> Period | None:
+    def _next_period(
+        self, doubts: Doubts, waiting: dict[Period, Doubt], from_ms: int
+    ) -> Period | None:
         engine = self._engine
         oldest_ms = engine.oldest_ms(self._clock.wall_ms())
-        read_from_ms = engine.read_from_ms(doubts.source)
-        for period in list(doubts.waiting):
+        for period in list(waiting):
             if period[1] < oldest_ms or period != engine.period_of(period[0]):
-                doubt = doubts.waiting.pop(period)  # Its second has expired, or joined a minute.
+                doubt = waiting.pop(period)  # It has expired, or its second has joined a minute.
                 if self._settings.span.history_ms and period[1] >= oldest_ms:
                     doubts.doubt(engine.period_of(period[0]), doubt.names, doubt.since)
-            elif period[1] - period[0] + 1 == length_ms and period[0] >= read_from_ms:
+            elif period[0] >= from_ms:
                 return period
         return None
 
@@ -281,8 +287,8 @@ class Rereads:
         """Repairs whatever is in doubt in the period, and keeps the copy if a query wants it."""
         source, engine = doubts.source, self._engine
         reread = Reread(source, *period, engine.new_seconds())
-        if period in doubts.waiting:
-            doubts.being_repaired[period] = doubts.waiting.pop(period)
+        if doubt := doubts.waiting_like(period).pop(period, None):
+            doubts.being_repaired[period] = doubt
         self._under_way[source].append(reread)
         try:
             yield from self._copy(doubts, reread, cursor)
