@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tickstats._engine import revision
 from tickstats._engine.batch import Batch
 from tickstats._engine.engine import Engine
 from tickstats._engine.span import SECOND_MS
@@ -96,7 +97,7 @@ class Ledger:
         """Ours, after those that came before we began to keep them."""
         latest = self._seconds.get(start_ms, {}).get(name, [])
         series = np.array(self._engine.series.series_of(name))
-        count, first = self._engine.raw_ticks(series, start_ms)
+        count, first = revision.raw_ticks(self._engine, series, start_ms)
         earlier = count - sum(not entry.is_cancelled for entry in latest)
         if earlier > len(first):
             raise ValueError(
@@ -116,4 +117,4 @@ class Ledger:
                 np.array([entry.side for entry in entries], np.int8),
             )
         )
-        self._engine.replace(Stretch(again, start_ms, start_ms + SECOND_MS - 1), series)
+        revision.replace(self._engine, Stretch(again, start_ms, start_ms + SECOND_MS - 1), series)

@@ -11,7 +11,7 @@ from tickstats._decode.format import Format
 from tickstats._decode.mapping import OWN_FORMAT
 from tickstats._decode.protocol import Decoded, Decoder, Reason
 from tickstats._errors import TickstatsError
-from tickstats._service.log import RESET_HEADER
+from tickstats._service.records import is_reset
 from tickstats._ticks import Amendment, Tick
 
 REGISTRY_PATIENCE_S = 7
@@ -42,7 +42,7 @@ def try_format(format: Format, samples: Sequence[Sample]) -> list[Finding]:
     seen: set[Hashable] = set()
     findings: list[Finding] = []
     for sample in samples:
-        if sample.record.value() is None and RESET_HEADER in (sample.record.headers() or ()):
+        if is_reset(sample.record):
             findings.append(Finding(sample, Outcome.SKIPPED, detail="the marker of a DELETE"))
         else:
             findings += _findings(sample, _decode_patiently(decoder, sample), seen)

@@ -6,25 +6,22 @@ A `read` may pause, and until it ends only other reads may run.
 
 import sys
 from collections import defaultdict
-from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 
-from tickstats._engine import summaries
 from tickstats._engine.batch import NO_TICKS, Batch
 from tickstats._engine.bucket import Bucket
 from tickstats._engine.dedupe import Identities, SeenTicks
 from tickstats._engine.gaps import EVERY_SOURCE, FOREVER_MS, Cause, Gap, Gaps
 from tickstats._engine.history import History
-from tickstats._engine.partial import Partial, Steps, finish
+from tickstats._engine.partial import Partial, Steps
 from tickstats._engine.queries import Query, Reading
 from tickstats._engine.series import SeriesRegistry
 from tickstats._engine.span import MINUTE_MS, SECOND_MS, Edges, Span
 from tickstats._engine.tier import Stretch, Tier
-from tickstats._engine.view import View
-from tickstats._ticks import Ints, Mask, Ticks
+from tickstats._ticks import Ints, Ticks
 
 # Each bounds one call of `expire`, to a few milliseconds.
 _SERIES_PER_TURN, _IDENTITIES_PER_TURN, _BUCKETS_PER_TURN = 2_000, 10_000, 4
@@ -63,7 +60,7 @@ class Engine:
         self.history = History(self.series)
         self.gaps = Gaps()
         self.seconds_from_ms = -FOREVER_MS  # What is older is in the history, or gone.
-        self._seconds = self.new_seconds()
+        self.seconds = self.new_seconds()
         self._seen: defaultdict[tuple[int, bool], SeenTicks] = defaultdict(SeenTicks)
         self._seen_bytes = 0
         self._folded_history: dict[int, tuple[int, int]] = {}  # its oldest and newest, by source
@@ -73,7 +70,7 @@ class Engine:
 
     @property
     def nbytes(self) -> int:
-        ticks_bytes = self._seconds.nbytes + self.history.nbytes
+        ticks_bytes = self.seconds.nbytes + self.history.nbytes
         return ticks_bytes + self.series.nbytes + self._seen_bytes + self.reserved_bytes
 
     @property
@@ -148,15 +145,15 @@ class Engine:
                 self._forget_identities(seen, _IDENTITIES_PER_TURN + len(batch))
         if len(folded.deferred):
             old, recent = self._split(folded.deferred)
-            for tier, ticks in [(self.history.minutes, old), (self._seconds, recent)]:
+            for tier, ticks in [(self.history.minutes, old), (self.seconds, recent)]:
                 if len(ticks):
                     tier.note_offsets(ticks)
         if first_ms >= self.seconds_from_ms:
-            self._seconds.add(batch)
+            self.seconds.add(batch)
         else:
             old, recent = self._split(batch)
             self.history.add(old)
-            self._seconds.add(recent)
+            self.seconds.add(recent)
         folded.counted = batch
         return folded
 
@@ -232,8 +229,6 @@ class Engine:
         self._folded_history.pop(source, None)
         self._drop_identities(source, is_history=True)
 
-    # What follows is for those who read a second or a minute again.
-
     def new_seconds(self) -> Tier:
         return Tier(SECOND_MS, self.series, exact=self.span.resolution_ms == 1)
 
@@ -245,7 +240,7 @@ class Engine:
 
     def offsets(self, source: int, from_ms: int, to_ms: int) -> list[range]:
         """Ranges of the log that hold all the source's ticks of that time."""
-        tiers = (self.history.minutes, self._seconds)
+        tiers = (self.history.minutes, self.seconds)
         return [one for tier in tiers for one in tier.offsets(source, from_ms, to_ms)]
 
     def minutes_to_recall(self, query: Query) -> dict[int, set[int]]:
@@ -258,61 +253,9 @@ class Engine:
         found = {at: minutes.sources(at) for at in self.history.cut_minutes(from_ms, to_ms)}
         return {at: held if wanted is None else held & wanted for at, held in found.items()}
 
-    def agrees(self, source: int, again: Stretch, revised: Collection[int]) -> bool:
-        """Whether a period that was read again adds up to what we hold, but for revised series."""
-        if again.to_ms - again.from_ms < SECOND_MS:
-            if again.from_ms == self.seconds_from_ms and not self.span.history_ms:
-                return True  # Part of it may have been too old to count.
-            held = again._replace(tier=self._seconds)
-        else:
-            again = again._replace(to_ms=min(again.to_ms, self.seconds_from_ms - 1))
-            held = again._replace(tier=self.history.minutes)
-        count = len(self.series.names)
-        compared = (self.series.sources == source)[:count] & ~self._mask(revised)[:count]
-        ours, theirs = (
-            finish(View([one]).of_all_series(count, summaries.TOTALS))[:, compared]
-            for one in (held, again)
-        )
-        return summaries.are_alike(ours, theirs)
-
-    def replace(self, again: Stretch, revised: Collection[int]) -> None:
-        """Takes these series' ticks of one period from `again`. A second's tier is used up."""
-        is_revised = self._mask(revised)
-        if again.to_ms - again.from_ms >= SECOND_MS:
-            (series,) = is_revised.nonzero()
-            again = again._replace(to_ms=min(again.to_ms, self.seconds_from_ms - 1))
-            values = finish(View([again]).of_series(series))
-            self.history.replace(again.from_ms, is_revised, series, values)
-            return
-        self._seconds.drop(is_revised, again.from_ms, again.to_ms)
-        for bucket in again.tier.buckets.values():
-            bucket.keep(is_revised)
-            self._seconds.absorb(bucket, with_offsets=False)
-            self.series.touch(bucket.by_series.places.keys, again.to_ms)
-        loose = again.tier.loose
-        self._seconds.add(loose[is_revised.take(loose.series)])
-
-    def raw_ticks(self, series: Ints, start_ms: int) -> tuple[int, Batch]:
-        """How many ticks the series have in a second, and those that are still held whole."""
-        to_ms, held = start_ms + SECOND_MS - 1, [NO_TICKS]
-        count = View([Stretch(self._seconds, start_ms, to_ms)]).totals(series).item(summaries.COUNT)
-        bucket = self._seconds.buckets.get(start_ms)
-        if bucket and bucket.detail:
-            held += [ticks for _, ticks in bucket.detail.raw_ticks(series, start_ms, to_ms)]
-        loose = self._seconds.loose.between(start_ms, to_ms)
-        loose = loose[np.isin(loose.series, series)]
-        if sum(map(len, held)) + len(loose) == count:
-            held.append(loose)
-        return int(count), Batch.join(held)
-
     @property
     def _tiers(self) -> tuple[Tier, ...]:
-        return self._seconds, self.history.minutes, self.history.hours
-
-    def _mask(self, series: Collection[int]) -> Mask:
-        mask = np.zeros(len(self.series.sources), bool)
-        mask[list(series)] = True
-        return mask
+        return self.seconds, self.history.minutes, self.history.hours
 
     def _split(self, ticks: Batch) -> tuple[Batch, Batch]:
         """Those for the history, and those for the seconds."""
@@ -334,10 +277,10 @@ class Engine:
     ) -> list[Stretch]:
         seam_ms = self.seconds_from_ms
         if not self.span.history_ms:
-            self._seconds.settle()
-            return [Stretch(self._seconds, from_ms, to_ms)]
+            self.seconds.settle()
+            return [Stretch(self.seconds, from_ms, to_ms)]
         self._settle()  # All of them, so that a read which overlaps this one changes nothing.
-        found = [Stretch(self._seconds, max(from_ms, seam_ms), to_ms)]
+        found = [Stretch(self.seconds, max(from_ms, seam_ms), to_ms)]
         if from_ms < seam_ms:
             old_to_ms = min(to_ms, seam_ms - 1)
             found += self.history.stretches(from_ms, old_to_ms, sources, by_hour=by_hour)
@@ -371,7 +314,7 @@ class Engine:
     def _retire_seconds(self, start_ms: int) -> None:
         keeps_history = bool(self.span.history_ms)
         limit = _BUCKETS_PER_TURN if keeps_history else sys.maxsize
-        buckets, loose, self.seconds_from_ms = self._seconds.take_before(start_ms, limit)
+        buckets, loose, self.seconds_from_ms = self.seconds.take_before(start_ms, limit)
         if keeps_history:
             for bucket in buckets:
                 self.history.absorb(bucket)

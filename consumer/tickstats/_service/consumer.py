@@ -14,7 +14,17 @@ from tickstats._engine.engine import Engine
 from tickstats._engine.gaps import FOREVER_MS, Cause, Gap
 from tickstats._engine.span import SECOND_MS, Present
 from tickstats._service.backfill import Backfill
-from tickstats._service.log import Fetched, Incident, Layout, Log, LogError, Loss, Partition, Survey
+from tickstats._service.log import (
+    End,
+    Fetched,
+    Incident,
+    Layout,
+    Log,
+    LogError,
+    Loss,
+    Partition,
+    Survey,
+)
 from tickstats._service.outcomes import Outcomes
 from tickstats._service.processor import Processor
 from tickstats._service.progress import Progress
@@ -216,6 +226,7 @@ class Consumer:
                 self._note_removed(progress, now.wall_ms + self.settings.margin_ms, now)
             if self.settings.span.history_ms and start.offset > start.first_offset:
                 self.backfill.add(progress, start.offset, self._replay_from_ms(began))
+            progress.start = End(start.offset, now)
             progress.reach(start.offset)
             placed[progress.partition] = start.offset
         self._reader.assign(placed)
@@ -250,6 +261,9 @@ class Consumer:
     def _why_replay(self, progress: Progress, survey: Survey, now: Instant) -> str:
         if progress.partition in survey.truncated:
             return "Kafka has truncated records that had been counted"
+        start, end = progress.start, survey.ends.get(progress.partition)
+        if start and end and end.offset < start.offset and end.taken > start.taken:
+            return "Kafka truncated it while the start of its replay was being sought"
         if progress.unheld_from_ms <= now.wall_ms + HOLD_MS // 2:
             return "the time has come for ticks that were far ahead of the clock"
         if judged := progress.gap_judged:

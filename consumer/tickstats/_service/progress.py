@@ -64,6 +64,7 @@ class Progress:
         # When the newest end offset that we have reached was sampled. During a replay, its start.
         self.applied = since
         self.position: int | None = None  # the next offset; None until the start is known
+        self.start: End | None = None  # where the replay began, and by when that was in the log
         self.lost_at: int | None = None  # an offset that turned out not to exist
         self.gap_judged: Instant | None = None  # when it was found to lack records
         self.held: Sequence[Record] = ()  # records that the decoder cannot take yet

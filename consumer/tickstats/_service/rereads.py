@@ -17,6 +17,7 @@ import numpy as np
 
 from tickstats._clock import Clock, Instant
 from tickstats._decode.protocol import Decoded, Record
+from tickstats._engine import revision
 from tickstats._engine.batch import PLACE_BITS, merge_ranges
 from tickstats._engine.dedupe import SeenTicks
 from tickstats._engine.engine import Engine, Folded
@@ -345,12 +346,12 @@ class Rereads:
             return
         again = Stretch(reread.seconds, *period)
         revised = engine.series.number(source, list(doubts.names_within(*period))).tolist()
-        if not engine.agrees(source, again, revised):
+        if not revision.agrees(engine, source, again, revised):
             raise _FailedError(
                 "no longer has in Kafka the ticks that were counted; is it compacted?"
             )
         if revised:
-            engine.replace(again, revised)
+            revision.replace(engine, again, revised)
             for other in self._rereads_of(source):
                 if other.from_ms <= reread.from_ms <= other.to_ms and other is not reread:
                     other.stale_from_ms = min(other.stale_from_ms, reread.from_ms)
