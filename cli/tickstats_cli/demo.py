@@ -20,7 +20,7 @@ from tickstats_cli.file_options import FILE, file_options, open_recording, sort_
 from tickstats_cli.parameters import PORT
 from tickstats_cli.service import Plan, run_service, url_of
 
-_RATE = 500
+_RATE = 400
 _INSTRUMENTS = 50
 _HOUR_MS = 3_600_000
 _MARKET_HOURS, _SESSION_HOURS = 4, 2

@@ -23,10 +23,9 @@ from tickstats._service.coverage import (
     Reply,
     Summaries,
 )
-from tickstats._service.log import Partition
+from tickstats._service.log import Membership, Partition
 from tickstats._service.market import RECALL_WAIT_S, LocalMarket, Read, Status
 from tickstats._service.outcomes import MAX_REJECTS, LatestRejects
-from tickstats._service.peers import Membership, Peers
 from tickstats._service.progress import Completeness
 from tickstats._service.recalls import TooBusyError
 from tickstats._service.trust import Card, Trust, disagreement, terms_of
@@ -117,6 +116,8 @@ class Member:
 
 class GroupMarket:
     def __init__(self, consumer: Consumer, local: LocalMarket, group: Group) -> None:
+        from tickstats._service.peers import Peers  # loads httpx, which only a group needs
+
         trust = Trust(group.name, group.secret)
         self.member = Member(consumer, local, trust)
         self._peers = Peers(trust, Card(group.url, terms_of(consumer.settings)), group.tls)

@@ -1,6 +1,6 @@
 """What the service needs from a partitioned log. Kafka provides it, and so does a simulation."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -130,3 +130,16 @@ class Log(Protocol):
     def reader(self, background: bool = False) -> Reader:
         """Starts with no partitions. There is one live reader; `background` ones read the past."""
         ...
+
+
+class Membership(Protocol):
+    """Kafka's consumer group."""
+
+    @property
+    def has_failed(self) -> bool: ...
+
+    def client_ids(self) -> list[str]: ...
+
+    def join(self, client_id: str, on_change: Callable[[frozenset[Partition]], object]) -> None: ...
+
+    def leave(self, timeout_s: float) -> None: ...

@@ -4,12 +4,11 @@ import asyncio
 import logging
 import ssl
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
 import httpx
 
 from tickstats._service.coverage import Question, Reply, decode_reply, encode
-from tickstats._service.log import LogError, Partition
+from tickstats._service.log import LogError, Membership, Partition
 from tickstats._service.trust import (
     PEER_PATH,
     SIGNATURE_HEADER,
@@ -24,19 +23,6 @@ _MAX_CONNECTIONS = 16
 _LIST_EVERY_S = 0.25
 
 logger = logging.getLogger("tickstats")
-
-
-class Membership(Protocol):
-    """Kafka's consumer group."""
-
-    @property
-    def has_failed(self) -> bool: ...
-
-    def client_ids(self) -> list[str]: ...
-
-    def join(self, client_id: str, on_change: Callable[[frozenset[Partition]], object]) -> None: ...
-
-    def leave(self, timeout_s: float) -> None: ...
 
 
 class _Line:

@@ -13,10 +13,9 @@ from tickstats._engine.queries import Subject, Totals
 from tickstats._engine.span import Edges, Window
 from tickstats._service.consumer import Consumer
 from tickstats._service.group import UNDER_WAY_MS, Group, GroupMarket
-from tickstats._service.log import Log, Partition
+from tickstats._service.log import Log, Membership, Partition
 from tickstats._service.market import LocalMarket, Market, Status
 from tickstats._service.outcomes import LatestRejects
-from tickstats._service.peers import Membership
 from tickstats._service.progress import Completeness, PartitionReport
 from tickstats._service.scheduler import Scheduler
 from tickstats._service.settings import Settings
