@@ -11,7 +11,6 @@ from tickstats_cli.process import configure_logs, without_secrets
 
 _COMMANDS = ["demo", "serve", "simulate", "check", "summarize", "rolling", "publish"]
 
-
 class _Commands(click.Group):
     """Imports only the command that runs, so that each starts without the others' libraries."""
 
@@ -34,7 +33,6 @@ class _Commands(click.Group):
             _name_variable(error)
             raise
 
-
 def _name_variable(error: click.BadParameter) -> None:
     """Someone who never typed the flag needs to know where its value came from."""
     if not (error.ctx and error.param and (name := error.param.name)):
@@ -44,12 +42,14 @@ def _name_variable(error: click.BadParameter) -> None:
     elif error.ctx.get_parameter_source(name) is ParameterSource.DEFAULT_MAP:
         error.param_hint = f"{error.param.opts[-1].removeprefix('--')} in --config"
 
-
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="tickstats")
 def main() -> None:
-    """Exact sliding-window statistics over price ticks. Start with `tickstats demo`."""
+    """Exact VWAP, highs, lows and candles over any window of trades.
+
+    Start with `tickstats demo`.
+    """
     configure_logs()
