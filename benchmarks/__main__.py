@@ -16,7 +16,7 @@ from benchmarks import measurements
 from benchmarks.bench import FULL_TICKS, Bench
 from benchmarks.chart import chart
 from benchmarks.report import Row, table
-from benchmarks.rivals.runners import FLINK_VERSION, PATHWAY_VERSION
+from benchmarks.rivals.runners import CSP_VERSION, DEEPHAVEN_VERSION, FLINK_VERSION, PATHWAY_VERSION
 from tests.support.kafka import Kafka
 from tests.support.kafka_runtimes import KAFKA_VERSION
 from tests.support.tools import CACHE, ROOT, Unavailable
@@ -27,6 +27,10 @@ BROKER_JAVA_FLAGS = ("-XX:+UseParallelGC", "-Xms1g", "-Xmx1g")
 EVERYTHING = [*(name for name in measurements.NAMES if name != "soak"), "files"]
 GROUPS = {
     "rivals": ["ingest", *measurements.RIVALS],
+    "lanes": [
+        *("ingest", "arrays", "instruments", "presets", "dedupe", "python"),
+        *("flink", "peers", "saturated"),
+    ],
     "service": [name for name in EVERYTHING if name not in (*measurements.RIVALS, "files")],
 }
 CHOICES = [*measurements.NAMES, "files", *GROUPS]
@@ -103,7 +107,8 @@ def _conditions(scale: float, rounds: int) -> str:
         f"{os.cpu_count()} {platform.machine()} cores and {memory_gib:.0f} GiB, shared with the "
         f"broker. Python {platform.python_version()}, confluent-kafka {version('confluent-kafka')},"
         f" Kafka and Kafka Streams {KAFKA_VERSION}, Flink {FLINK_VERSION}, Pathway "
-        f"{PATHWAY_VERSION}. Rounds: {rounds}, at {size}."
+        f"{PATHWAY_VERSION}, Deephaven {DEEPHAVEN_VERSION}, csp {CSP_VERSION}. "
+        f"Rounds: {rounds}, at {size}."
     )
 
 

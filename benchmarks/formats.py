@@ -6,6 +6,7 @@ import polars as pl
 
 _INSTRUMENT, _AMOUNT, _TIMESTAMP = pl.col("instrument"), pl.col("amount"), pl.col("timestamp")
 _SERIAL = pl.int_range(pl.len()) + 16_000_000
+_TRADE_ID = _TIMESTAMP % 10**6 * 10**4 + _SERIAL % 10**4  # _SERIAL starts again in each chunk
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,10 @@ def _object(**fields: object) -> pl.Expr:
 _TICK = _json(instrument=_INSTRUMENT, amount=_AMOUNT, timestamp=_TIMESTAMP)
 PLAIN = Format(_TICK)
 ARRAYS = Format(_TICK, ticks_per_message=100)
+DEDUPED = Format(
+    _json(instrument=_INSTRUMENT, amount=_AMOUNT, timestamp=_TIMESTAMP, trade_id=_TRADE_ID),
+    flags=("--dedupe", "trade_id"),
+)
 
 # These have every field of the exchanges' real messages, since skipping a field takes time too.
 BINANCE = Format(

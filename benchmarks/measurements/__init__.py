@@ -41,7 +41,7 @@ _ALONE: dict[str, Measurement] = {
     "soak": soak.soak,
 }
 NAMES = [*ingest.COMPARISONS, *_ALONE]
-RIVALS = ["streams", "flink", "pathway", "exact"]
+RIVALS = ["streams", "flink", "peers", "pathway", "exact"]
 
 
 def plan(names: list[str]) -> dict[str, Measurement]:

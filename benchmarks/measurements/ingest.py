@@ -5,6 +5,7 @@ All the programs that the chosen comparisons need take turns in the same rounds.
 
 import contextlib
 import statistics
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -14,9 +15,13 @@ from benchmarks.backlog import INSTRUMENTS, Backlog, Market
 from benchmarks.bench import Bench
 from benchmarks.formats import Format
 from benchmarks.probe import check_service, drain
-from benchmarks.report import Row, ratios
+from benchmarks.released import COMMIT, released_command
+from benchmarks.report import Row, figure, ratios
 from benchmarks.rivals import runners
 from tests.support.service import Service
+
+# A JVM is warm once a pass is no longer this much faster than the best before it.
+_WARMING_FACTOR, _MIN_WARM_UPS, _MAX_WARM_UPS = 1.05, 3, 6
 
 CEILING, OURS, BUCKETS, EXACT = (
     "Keeps nothing",
@@ -27,10 +32,13 @@ CEILING, OURS, BUCKETS, EXACT = (
 
 
 @contextlib.contextmanager
-def _tickstats() -> Iterator[runners.Drain]:
+def _tickstats(compiled: str = "1", is_released: bool = False) -> Iterator[runners.Drain]:
     def run(backlog: Backlog) -> float:
         outcome = backlog.market.format.outcome
-        with Service(*backlog.serve_flags()) as service:
+        how = {"program": released_command()} if is_released else {}
+        with Service(
+            *backlog.serve_flags(), env={"TICKSTATS_COMPILED": compiled}, **how
+        ) as service:
             rate = drain(service, backlog.ticks, outcome)
             if outcome == "counted":
                 check_service(service, backlog)
@@ -64,12 +72,17 @@ ARRAYS = Contender("tickstats, 100 ticks per message", series=OURS, format=forma
 WIDE = Contender("tickstats, 100,000 instruments", instruments=100_000)
 BINANCE = Contender("tickstats, `binance` preset", format=formats.BINANCE, market_share=0.4)
 COINBASE = Contender("tickstats, `coinbase` preset", format=formats.COINBASE, market_share=0.4)
+DEDUPED = Contender("tickstats, `--dedupe trade_id`", format=formats.DEDUPED, market_share=0.4)
+PYTHON = Contender("tickstats, Python lane", partial(_tickstats, "0"), OURS)
+RELEASED = Contender(f"tickstats as released ({COMMIT})", partial(_tickstats, "0", True))
 FLOOD = Contender("tickstats, bad messages only", format=formats.BAD, market_share=0.4)
 
 _streams, _flink = partial(runners.jvm, "StreamsRival"), partial(runners.jvm, "FlinkRival")
 STREAMS = Contender("Kafka Streams, buckets", partial(_streams, "buckets"), BUCKETS, warm_up=True)
 FLINK = Contender("Flink, buckets", partial(_flink, "buckets"), BUCKETS, warm_up=True)
 PATHWAY = Contender("Pathway, buckets", runners.pathway, BUCKETS)
+DEEPHAVEN = Contender("Deephaven", runners.deephaven, EXACT, warm_up=True)
+CSP = Contender("csp", runners.csp, EXACT)
 STREAMS_EXACT = Contender(
     "Kafka Streams `SlidingWindows`, first 0.5% of the topic",
     partial(_streams, "exact"),
@@ -95,16 +108,22 @@ class Comparison:
 
 
 COMPARISONS = {
-    "ingest": [Comparison("One tick per message ÷ the bare loop", PLAIN, (BARE,), 0.5)],
-    "arrays": [Comparison("100 ticks per message ÷ the bare loop", ARRAYS, (BARE,), 1)],
+    "ingest": [Comparison("One tick per message ÷ the bare loop", PLAIN, (BARE,), 1)],
+    "arrays": [Comparison("100 ticks per message ÷ the bare loop", ARRAYS, (BARE,), 3)],
     "instruments": [Comparison("100,000 instruments ÷ 1,000", WIDE, (PLAIN,), 0.6)],
     "presets": [
-        Comparison("`binance` ÷ the default format", BINANCE, (PLAIN,), 0.5),
-        Comparison("`coinbase` ÷ the default format", COINBASE, (PLAIN,), 0.5),
+        Comparison("`binance` ÷ the default format", BINANCE, (PLAIN,), 0.7),
+        Comparison("`coinbase` ÷ the default format", COINBASE, (PLAIN,), 0.7),
     ],
-    "flood": [Comparison("Bad messages ÷ good ones", FLOOD, (PLAIN,), 0.25)],
+    "dedupe": [Comparison("`--dedupe trade_id` ÷ the default", DEDUPED, (PLAIN,), 0.6)],
+    "python": [Comparison("The Python lane ÷ the release", PYTHON, (RELEASED,), 0.95)],
+    # The Python decoder words every refusal, on either lane.
+    "flood": [Comparison("Bad messages ÷ good ones on the Python lane", FLOOD, (PYTHON,), 0.25)],
     "streams": [Comparison("tickstats ÷ Kafka Streams' buckets", PLAIN, (STREAMS,), 1)],
-    "flink": [Comparison("tickstats ÷ Flink's buckets", PLAIN, (FLINK,))],
+    "flink": [Comparison("tickstats ÷ Flink's buckets", PLAIN, (FLINK,), 1)],
+    "peers": [
+        Comparison("tickstats ÷ the faster of Deephaven and csp", PLAIN, (DEEPHAVEN, CSP), 3)
+    ],
     "pathway": [Comparison("tickstats ÷ Pathway's buckets", PLAIN, (PATHWAY,))],
     "exact": [
         Comparison(
@@ -134,6 +153,13 @@ def race(names: list[str], bench: Bench) -> list[Row]:
     return rows
 
 
+def _warm_up(one_pass: Callable[[], float]) -> None:
+    rates = [one_pass() for _ in range(_MIN_WARM_UPS)]
+    while len(rates) < _MAX_WARM_UPS and rates[-1] > _WARMING_FACTOR * max(rates[:-1]):
+        rates.append(one_pass())
+    print(f"  warming up: {', '.join(map(figure, rates))}", file=sys.stderr)
+
+
 def _rates(contenders: list[Contender], bench: Bench) -> dict[str, list[float]]:
     """The rates of those that finished every round."""
 
@@ -151,6 +177,6 @@ def _rates(contenders: list[Contender], bench: Bench) -> dict[str, list[float]]:
                 runs[contender.name] = partial(run, contender, drain)
                 backlog = contender.backlog(bench)
                 if contender.warm_up:
-                    drain(backlog)
+                    _warm_up(partial(drain, backlog))
         rates = bench.alternate(runs)
     return {name: samples for name, samples in rates.items() if name not in bench.failed}
