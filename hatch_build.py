@@ -18,7 +18,7 @@ def build(folder: str, flags: tuple[str, ...] = ()) -> Path:
     """Gives the extension's file, somewhere in `folder`."""
     digest = runpy.run_path(str(SOURCES / "digest.py"))["source_digest"]()
     # Debugging information doubles the time. Fused multiply-adds would round unlike NumPy.
-    usual = [] if os.name == "nt" else ["-O2", "-g0", "-ffp-contract=off"]
+    usual = [] if os.name == "nt" else ["-O2", "-g0", "-finline-limit=1000", "-ffp-contract=off"]
     extension = Extension(
         "tickstats._compiled.extension",
         [shutil.copy(SOURCES / "extension.pyx", folder)],

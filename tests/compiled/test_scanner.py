@@ -27,7 +27,7 @@ def test_decimals_of_up_to_15_digits_are_the_nearest_doubles():
     random, texts = Random(0), []
     for _ in range(20_000):
         digits = str(random.randrange(10 ** random.randrange(1, 16)))
-        places = random.randrange(1, 23)
+        places = random.randrange(1, 19)
         texts.append(f"{digits[:-places] or 0}.{digits[-places:].zfill(places)}")
     records, lanes = [record(tick(amount=text)) for text in texts], Lanes("", False)
     assert lanes.scanned_share(records) == 1

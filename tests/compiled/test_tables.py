@@ -1,4 +1,4 @@
-"""The compiled tables against the dictionaries that they stand in for."""
+"""The compiled tables and merge against the Python code that they stand in for."""
 
 from random import Random
 
@@ -7,6 +7,8 @@ import pytest
 
 from tests.formats.decoding import format_for, record, tick
 from tickstats import _compiled
+from tickstats._engine import summaries
+from tickstats._engine.batch import Batch
 from tickstats._engine.dedupe import Keys
 from tickstats._engine.series import SeriesRegistry
 
@@ -52,3 +54,28 @@ def test_packed_names_get_the_series_of_their_text_through_every_change():
             registry.forget(source)
             registry.free_forgotten()
         registry.release_idle(turn - random.choice([5, 5, 5, -1]), 10**6)
+
+
+@pytest.mark.parametrize("height", [summaries.TOTALS_HEIGHT, summaries.FULL_HEIGHT])
+@pytest.mark.parametrize("magnitude", [1e-9, 100, 1e11, 1e90])
+def test_the_merges_agree_to_the_bit_but_for_the_price_that_deviations_start_from(
+    height, magnitude
+):
+    random = np.random.default_rng(3)
+    compiled, python = summaries.empty(40, height), summaries.empty(40, height)
+    for count in (1, 7, 500, 30, 0, 2_000):
+        prices = magnitude * random.normal(0, 1, count).round(random.integers(1, 9))
+        sizes, sides = random.random(count), random.integers(-1, 2, count, np.int8)
+        places = random.integers(0, 40, count)
+        ticks = Batch(places, random.integers(0, 9, count), prices, sizes, sides)
+        _compiled.extension.merge_ticks(compiled, places, ticks)
+        summaries.merge(python, places, summaries.of_ticks(ticks))
+    relative = (summaries.REFERENCE, summaries.DEVIATION, summaries.SQUARES)
+    same = [row for row in range(height) if row not in relative]
+    assert compiled[same].tolist() == python[same].tolist()
+    if height == summaries.FULL_HEIGHT:
+        ours, theirs = (
+            one[summaries.SQUARES] - one[summaries.DEVIATION] ** 2 / one[summaries.COUNT]
+            for one in (compiled, python)
+        )
+        assert ours == pytest.approx(theirs, rel=1e-12, abs=0)

@@ -7,6 +7,7 @@ include "tokens.pxi"
 include "values.pxi"
 include "scanner.pxi"
 include "tables.pxi"
+include "fold.pxi"
 
 cdef extern from *:
     const char* TICKSTATS_SOURCE_DIGEST

@@ -32,8 +32,9 @@ cdef struct Entry:
     int64_t time_ms
     int time_kind
     int32_t epoch
-    Text key  # either starts at NULL if the record has none
-    Text value  # a zero byte follows, at which every loop of the scanner stops
+    # Each starts at NULL if the record has none. A zero byte follows, at which the scanner stops.
+    Text key
+    Text value
 
 
 @cython.final
@@ -50,7 +51,7 @@ cdef class Store:
     def __cinit__(self, str topic, int partition, size_t count, size_t letter_count):
         self.topic, self.partition, self.headers = topic, partition, {}
         self.entries = <Entry*>malloc(count * sizeof(Entry))
-        self.letters = self.unused = <char*>malloc(letter_count + count)
+        self.letters = self.unused = <char*>malloc(letter_count + 2 * count + 2 * WORD)
         if not (self.entries and self.letters):
             raise MemoryError
 
@@ -62,15 +63,15 @@ cdef class Store:
         if not start:
             return Text(NULL, 0)
         memcpy(self.unused, start, length)
-        self.unused += length
-        return Text(self.unused - length, length)
+        self.unused[length] = 0
+        self.unused += length + 1
+        return Text(self.unused - length - 1, length)
 
     cdef inline Entry* put(self, Py_ssize_t place, Message* message) noexcept:
         cdef Entry* entry = &self.entries[place]
         entry.offset = message.offset
         entry.key = self.copy(message.key, message.key_len)
         entry.value = self.copy(message.payload, message.len)
-        self.copy(b"", 1)
         return entry
 
 

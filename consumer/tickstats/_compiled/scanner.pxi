@@ -64,6 +64,14 @@ cdef struct Mapping:
     int64_t unit_ns
 
 
+cdef struct Row:
+    double price
+    double size
+    int64_t time_ms
+    int64_t place
+    int8_t side
+
+
 cdef struct Found:
     Node* node
     Text id
@@ -132,24 +140,36 @@ cdef Text digits_of(int64_t number, char* end) noexcept nogil:
 cdef class Columns:
     cdef Texts names, trade_ids
     cdef Identities identities
-    cdef Buffer prices, times_ms, sizes, sides, places, left
+    cdef Buffer rows, left
     cdef Py_ssize_t count, skipped
 
     def __cinit__(self):
         self.names, self.trade_ids, self.identities = Texts(), Texts(), Identities()
-        self.prices, self.times_ms, self.sizes = Buffer(), Buffer(), Buffer()
-        self.sides, self.places, self.left = Buffer(), Buffer(), Buffer()
+        self.rows, self.left = Buffer(), Buffer()
 
     cdef void truncate(self, Py_ssize_t count) noexcept nogil:
         self.count = count
         self.names.truncate(count)
         self.trade_ids.truncate(count)
         self.identities.truncate(count)
-        self.prices.size = min(self.prices.size, 8 * count)
-        self.times_ms.size = min(self.times_ms.size, 8 * count)
-        self.sizes.size = min(self.sizes.size, 8 * count)
-        self.places.size = min(self.places.size, 8 * count)
-        self.sides.size = min(self.sides.size, count)
+        self.rows.size = min(self.rows.size, count * <int>sizeof(Row))
+
+    cdef tuple arrays(self):
+        self.rows.check()
+        prices, sizes = np.empty(self.count), np.empty(self.count)
+        sides = np.empty(self.count, np.int8)
+        times_ms, places = np.empty(self.count, np.int64), np.empty(self.count, np.int64)
+        cdef double* price = <double*>start_of_array(prices, np.float64, self.count)
+        cdef double* size = <double*>start_of_array(sizes, np.float64, self.count)
+        cdef int8_t* side = <int8_t*>start_of_array(sides, np.int8, self.count)
+        cdef int64_t* time_ms = <int64_t*>start_of_array(times_ms, np.int64, self.count)
+        cdef int64_t* place = <int64_t*>start_of_array(places, np.int64, self.count)
+        cdef Row* rows = <Row*>self.rows.data
+        cdef Py_ssize_t at
+        for at in range(self.count):
+            price[at], size[at], side[at] = rows[at].price, rows[at].size, rows[at].side
+            time_ms[at], place[at] = rows[at].time_ms, rows[at].place
+        return prices, times_ms, sizes, sides, places
 
 
 @cython.final
@@ -159,21 +179,22 @@ cdef class Scanner:
     cdef Parser parser
     cdef Mapping[MAX_MAPPINGS] mappings
     cdef int mapping_count
-    cdef object plan  # keeps its bytes alive
+    cdef list texts  # keeps the bytes of the prefix and of the tests alive
     cdef Text prefix
     cdef Py_ssize_t max_message_bytes, max_name_bytes, max_id_bytes
     cdef bint is_by_time, is_by_id, needs_ids
     # Of the run and the message in hand.
     cdef Columns columns
     cdef Buffer found
+    cdef Py_ssize_t place
     cdef Entry* entry
     cdef Node* message
     cdef Node record_key, record_time
-    cdef char[20] record_time_digits
+    cdef char[20 + WORD] record_time_digits
 
     def __cinit__(self, plan):
-        self.parser, self.found, self.plan = Parser(), Buffer(), plan
-        self.prefix = Text(<bytes?>plan.prefix, len(plan.prefix))
+        self.parser, self.found, self.texts = Parser(), Buffer(), [padded(plan.prefix)]
+        self.prefix = Text(<bytes>self.texts[0], len(plan.prefix))
         self.max_message_bytes, self.max_name_bytes, self.max_id_bytes = plan.max_bytes
         self.is_by_time, self.is_by_id = plan.identity == "timestamp", plan.identity == "trade_id"
         self.needs_ids = self.is_by_id or plan.with_trade_ids
@@ -220,32 +241,29 @@ cdef class Scanner:
             test.is_negated, test.count = is_negated, counted(values, MAX_VALUES)
             for number, (kind, text) in enumerate(values):
                 test.values[number].kind = kind
-                test.values[number].text = Text(<bytes?>text, len(text))
+                self.texts.append(padded(text))
+                test.values[number].text = Text(<bytes>self.texts[-1], len(text))
         return 0
 
     def scan(self, Run run not None):
         cdef Columns columns = Columns()
         cdef Py_ssize_t place, count
         self.columns = columns
+        columns.rows.grow(run.count * sizeof(Row))
+        columns.names.letters.grow(run.count * WORD)
+        columns.names.ends.grow(run.count * sizeof(int64_t))
         columns.identities.is_by_time = self.is_by_time
         with nogil:
             for place in range(run.count):
-                count, self.entry = columns.count, &run.entries[place]
-                if self.read_message():
-                    for _ in range(columns.count - count):
-                        columns.places.add_int(place)
-                else:
+                count, self.place, self.entry = columns.count, place, &run.entries[place]
+                if not self.read_message():
                     columns.truncate(count)
                     columns.left.add_int(place)
         self.columns = None
         self.found.check()
         return (
             columns.names.checked(),
-            columns.prices.array(np.float64),
-            columns.times_ms.array(np.int64),
-            columns.sizes.array(np.float64),
-            columns.sides.array(np.int8),
-            columns.places.array(np.int64),
+            *columns.arrays(),
             columns.identities.checked(),
             columns.trade_ids.checked(),
             columns.skipped,
@@ -294,9 +312,11 @@ cdef class Scanner:
 
     cdef void collect(self, Node* node, Path* route, int done) noexcept nogil:
         cdef Node* item = node + 1
-        cdef Found found = Found(node, Text(NULL, 0))
+        cdef Found* found
         if done == route.length:
-            self.found.add(&found, sizeof(Found))
+            found = <Found*>self.found.extend(sizeof(Found))
+            if found:
+                found.node = node
         elif route.steps[done].key != WALK:
             node = child(node, route.steps[done])
             if node.kind != NOTHING:
@@ -339,9 +359,12 @@ cdef class Scanner:
         return YES
 
     cdef inline Node* follow(self, Node* trade, Path* path) noexcept nogil:
+        if path.origin == TRADE and path.length == 1:  # the usual case
+            return child(trade, path.steps[0])
+        return &ABSENT if path.origin == UNSET else self.follow_far(trade, path)
+
+    cdef Node* follow_far(self, Node* trade, Path* path) noexcept nogil:
         cdef int place
-        if path.origin == UNSET:
-            return &ABSENT
         if path.origin >= RECORD_KEY:
             return self.key() if path.origin == RECORD_KEY else self.time()
         cdef Node* node = trade if path.origin == TRADE else self.message
@@ -351,10 +374,8 @@ cdef class Scanner:
 
     cdef Node* key(self) noexcept nogil:
         cdef Text key = self.entry.key
-        cdef Py_ssize_t place
-        for place in range(key.length):
-            if not IS_PLAIN[<uint8_t>key.start[place]]:
-                return &UNREADABLE
+        if key.start and past_plain(key.start) != key.start + key.length:
+            return &UNREADABLE
         self.record_key.kind, self.record_key.text = STRING, key
         return &self.record_key if key.start else &ABSENT
 
@@ -392,10 +413,11 @@ cdef class Scanner:
             return False
         if self.is_by_time or self.is_by_id:
             self.add_identity(time_ns)
-        self.columns.prices.add(&price, sizeof(price))
-        self.columns.sizes.add(&size, sizeof(size))
-        self.columns.sides.add(&side, sizeof(side))
-        self.columns.times_ms.add_int(time_ns // 1000000)
+        cdef Row* row = <Row*>self.columns.rows.extend(sizeof(Row))
+        if not row:
+            return False
+        row.price, row.size, row.side = price, size, side
+        row.time_ms, row.place = time_ns // 1000000, self.place
         self.columns.count += 1
         return True
 
@@ -415,8 +437,8 @@ cdef class Scanner:
             return False
         if not 0 < name.text.length <= self.max_name_bytes - self.prefix.length:
             return False
-        self.columns.names.letters.add(self.prefix.start, self.prefix.length)
-        self.columns.names.letters.add(name.text.start, name.text.length)
+        self.columns.names.letters.add_text(self.prefix)
+        self.columns.names.letters.add_text(name.text)
         self.columns.names.end_row()
         return not (self.columns.names.letters.has_failed or self.columns.names.ends.has_failed)
 
@@ -431,9 +453,9 @@ cdef class Scanner:
             if not self.is_id(scope):
                 return False
             if scope.kind != NOTHING and trade_id.text.length:
-                self.columns.trade_ids.letters.add(scope.text.start, scope.text.length)
+                self.columns.trade_ids.letters.add_text(scope.text)
                 self.columns.trade_ids.letters.add(b":", 1)
-        self.columns.trade_ids.letters.add(trade_id.text.start, trade_id.text.length)
+        self.columns.trade_ids.letters.add_text(trade_id.text)
         self.columns.trade_ids.end_row()
         return not self.columns.trade_ids.ends.has_failed
 
@@ -441,7 +463,7 @@ cdef class Scanner:
         return node.kind in (NOTHING, INTEGER, STRING) and node.text.length <= self.max_id_bytes
 
     cdef void add_identity(self, int64_t time_ns) noexcept nogil:
-        cdef char[20] digits
+        cdef char[20 + WORD] digits
         cdef uint8_t between = BETWEEN_PARTS
         cdef Text name = self.columns.names.at(self.columns.count), rest
         if self.is_by_time:
@@ -449,9 +471,9 @@ cdef class Scanner:
         else:
             rest = self.columns.trade_ids.at(self.columns.count)
         if rest.length:
-            self.columns.identities.letters.add(name.start, name.length)
+            self.columns.identities.letters.add_text(name)
             self.columns.identities.letters.add(&between, 1)
-            self.columns.identities.letters.add(rest.start, rest.length)
+            self.columns.identities.letters.add_text(rest)
         self.columns.identities.end_row()
 
 

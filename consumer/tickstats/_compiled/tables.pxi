@@ -10,18 +10,8 @@ import secrets
 
 import numpy as np
 
-cdef extern from *:
-    """
-    #if defined(__GNUC__)
-    #define prefetch(address) __builtin_prefetch(address)
-    #else
-    #define prefetch(address)
-    #endif
-    """
-    void prefetch(const void* address) noexcept nogil
-
 cdef enum:
-    NAME_BYTES = 40  # a longer name is never cached
+    NAME_BYTES = 40  # whole words; a longer name is never cached
     SLOTS_PER_SERIES = 4
     LOOK_AHEAD = 16
     MIN_SLOTS = 64
@@ -34,14 +24,13 @@ cdef uint64_t SEED = secrets.randbits(64), MULTIPLIER = secrets.randbits(64) | 1
 
 
 cdef inline uint32_t hash_of(Text text, uint64_t salt) noexcept nogil:
-    cdef uint64_t state = SEED ^ (salt << 32) ^ text.length, word = 0
-    cdef Py_ssize_t place
-    for place in range(text.length):
-        word = word << 8 | <unsigned char>text.start[place]
-        if place & 7 == 7 or place == text.length - 1:
-            state = (state ^ word) * MULTIPLIER
-            state = (state ^ state >> 32) * 0x9E3779B97F4A7C15ULL
-            state ^= state >> 29
+    cdef uint64_t state = SEED ^ (salt << 32) ^ text.length
+    cdef Py_ssize_t done = 0
+    while done < text.length:
+        state = (state ^ head_of(text.start + done, text.length - done)) * MULTIPLIER
+        state = (state ^ state >> 32) * 0x9E3779B97F4A7C15ULL
+        state ^= state >> 29
+        done += WORD
     return state >> 32
 
 

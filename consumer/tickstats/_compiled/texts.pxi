@@ -2,19 +2,62 @@
 
 cimport cython
 from cpython.bytearray cimport PyByteArray_FromStringAndSize
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy
 
 import numpy as np
 
 cdef enum:
+    WORD = 8  # Texts are read this many bytes at a time, so spare bytes follow the last of them.
     BETWEEN_PARTS = 0xFF  # of an identity; no UTF-8 text has this byte
 
 
 cdef struct Text:
     const char* start
     Py_ssize_t length
+
+
+cdef extern from *:
+    """
+    #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+    #error "the compiled lane reads words with their first byte lowest"
+    #endif
+    """
+    int trailing_zeros "__builtin_ctzll"(uint64_t word) noexcept nogil
+    void prefetch "__builtin_prefetch"(const void* address) noexcept nogil
+
+
+cdef inline uint64_t word_at(const char* at) noexcept nogil:
+    cdef uint64_t word
+    memcpy(&word, at, WORD)
+    return word
+
+
+cdef inline uint64_t mask_of(Py_ssize_t length) noexcept nogil:
+    return ~0ULL if length >= WORD else (1ULL << 8 * length) - 1
+
+
+cdef inline uint64_t head_of(const char* at, Py_ssize_t length) noexcept nogil:
+    """Up to a word of these bytes, and zeros after them."""
+    return word_at(at) & mask_of(length)
+
+
+cdef inline bint are_equal(Text one, Text other) noexcept nogil:
+    cdef Py_ssize_t done = 0
+    if one.length != other.length:
+        return False
+    while done < one.length:
+        if head_of(one.start + done, one.length - done) != head_of(
+            other.start + done, one.length - done
+        ):
+            return False
+        done += WORD
+    return True
+
+
+cdef inline bytes padded(bytes text):
+    return text + bytes(WORD)
 
 
 @cython.final
@@ -29,16 +72,33 @@ cdef class Buffer:
         free(self.data)
 
     cdef inline void add(self, const void* start, Py_ssize_t length) noexcept nogil:
-        if length and (self.size + length <= self.capacity or self.grow(length)):
-            memcpy(self.data + self.size, start, length)
-            self.size += length
+        cdef char* room = self.extend(length) if length else NULL
+        if room:
+            memcpy(room, start, length)
+
+    cdef inline char* extend(self, Py_ssize_t length) noexcept nogil:
+        """Where to write that many more bytes, or NULL."""
+        if self.size + length > self.capacity and not self.grow(length):
+            return NULL
+        self.size += length
+        return self.data + self.size - length
+
+    cdef inline void add_text(self, Text text) noexcept nogil:
+        """A word at a time, which for short texts is quicker than a call."""
+        cdef char* room = self.extend(text.length) if text.length else NULL
+        cdef Py_ssize_t done = 0
+        while room and done < text.length:
+            memcpy(room + done, text.start + done, WORD)
+            done += WORD
 
     cdef inline void add_int(self, int64_t number) noexcept nogil:
-        self.add(&number, sizeof(number))
+        cdef char* room = self.extend(sizeof(number))
+        if room:
+            memcpy(room, &number, sizeof(number))
 
     cdef bint grow(self, Py_ssize_t length) noexcept nogil:
         cdef Py_ssize_t capacity = (self.size + length) * 3 // 2 + 64
-        cdef char* data = NULL if self.has_failed else <char*>realloc(self.data, capacity)
+        cdef char* data = NULL if self.has_failed else <char*>realloc(self.data, capacity + WORD)
         if data:
             self.data, self.capacity = data, capacity
         self.has_failed = not data

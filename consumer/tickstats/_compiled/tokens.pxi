@@ -16,6 +16,7 @@ cdef enum:
     MAX_DEPTH = 16
     MAX_NODES = 131072
     MAX_NUMBER_BYTES = 36
+    GUESSES = 16  # for each depth
     NO_KEY = -1
 
 cpdef enum Kind:
@@ -37,8 +38,40 @@ cdef struct Node:
     Text text
 
 
-cdef bint[256] IS_PLAIN
-IS_PLAIN[:] = [32 <= byte < 127 and chr(byte) not in '"\\' for byte in range(256)]
+cdef struct Guess:
+    # How a member began last time, from its quote to its colon. Messages are much alike.
+    uint64_t[2] words
+    uint64_t[2] masks
+    int length  # 0: no guess
+    int key
+
+
+cdef extern from *:
+    const uint64_t ONES "0x0101010101010101ULL"  # times a byte, it gives a word full of that byte
+
+
+cdef inline int before_first(uint64_t marks) noexcept nogil:
+    """How many bytes of a word precede the first whose top bit is set."""
+    marks &= 0x80 * ONES
+    return trailing_zeros(marks) >> 3 if marks else WORD
+
+
+cdef inline int digit_count(uint64_t word) noexcept nogil:
+    """At the word's start. A byte under "0" wraps around, and one over "9" reaches 0x80."""
+    return before_first((word - c"0" * ONES) | (word + (0x7F - c"9") * ONES))
+
+
+cdef inline const char* past_plain(const char* at) noexcept nogil:
+    """Stops at a quote, a backslash, a control character and whatever is not ASCII."""
+    cdef uint64_t word, quotes, backslashes
+    cdef int count
+    while True:
+        word = word_at(at)
+        quotes, backslashes = (word ^ c'"' * ONES) - ONES, (word ^ 0x5C * ONES) - ONES
+        count = before_first(quotes | backslashes | (word - c" " * ONES) | word)
+        if count < WORD:
+            return at + count
+        at += WORD
 
 
 cdef inline bint is_digit(char letter) noexcept nogil:
@@ -52,19 +85,9 @@ cdef inline const char* past_space(const char* at) noexcept nogil:
 
 
 cdef inline const char* past_digits(const char* at) noexcept nogil:
-    while is_digit(at[0]):
-        at += 1
-    return at
-
-
-cdef inline bint are_equal(Text one, Text other) noexcept nogil:
-    cdef Py_ssize_t place
-    if one.length != other.length:
-        return False
-    for place in range(one.length):
-        if one.start[place] != other.start[place]:
-            return False
-    return True
+    while digit_count(word_at(at)) == WORD:
+        at += WORD
+    return at + digit_count(word_at(at))
 
 
 # Each of these gives the place after what it has read, or NULL for what is not in the subset.
@@ -72,10 +95,8 @@ cdef inline bint are_equal(Text one, Text other) noexcept nogil:
 cdef inline const char* read_string(const char* at, Text* text) noexcept nogil:
     if at[0] != c'"':
         return NULL
-    at += 1
-    text.start = at
-    while IS_PLAIN[<uint8_t>at[0]]:
-        at += 1
+    text.start = at + 1
+    at = past_plain(at + 1)
     text.length = at - text.start
     return at + 1 if at[0] == c'"' else NULL
 
@@ -112,6 +133,7 @@ cdef class Parser:
     # The keys that start with one byte form a chain.
     cdef int[256] first_key
     cdef int[MAX_KEYS] next_key
+    cdef Guess[MAX_DEPTH + 1][GUESSES] guesses  # by depth, and by place in the object
 
     def __cinit__(self):
         self.names = []
@@ -126,12 +148,12 @@ cdef class Parser:
     cdef int want(self, bytes name) except -1:
         """Gives the key's number."""
         cdef int key = len(self.names)
-        if name in self.names:
-            return self.names.index(name)
+        if padded(name) in self.names:
+            return self.names.index(padded(name))
         if key == MAX_KEYS:
             raise OverflowError("too many keys")
-        self.names.append(name)
-        self.keys[key] = Text(name, len(name))
+        self.names.append(padded(name))
+        self.keys[key] = Text(<bytes>self.names[key], len(name))
         self.next_key[key] = self.first_key[<uint8_t>name[0]]
         self.first_key[<uint8_t>name[0]] = key
         return key
@@ -162,28 +184,48 @@ cdef class Parser:
     cdef const char* read_members(self, const char* at, Node* node, int depth) noexcept nogil:
         node.kind = OBJECT if at[0] == c"{" else ARRAY
         cdef char closing = c"}" if node.kind == OBJECT else c"]"
+        cdef unsigned int count = 0
         at = past_space(at + 1)
         if at[0] == closing:
             return at + 1
         while True:
             if node.kind == OBJECT:
-                at = self.read_member(at, node, depth)
+                at = self.read_member(at, node, depth, &self.guesses[depth][count % GUESSES])
+                count += 1
             else:
                 at = self.read_value(at, NO_KEY, depth)
             if not at or at[0] != c",":
                 return at + 1 if at and at[0] == closing else NULL
             at = past_space(at + 1)
 
-    cdef inline const char* read_member(self, const char* at, Node* of, int depth) noexcept nogil:
+    cdef const char* read_key(self, const char* at, Guess* guess) noexcept nogil:
         cdef Text name
-        cdef Node* member = self.unused
-        at = read_string(at, &name)
-        if not at or past_space(at)[0] != c":":
+        cdef const char* end = read_string(at, &name)
+        if not end or past_space(end)[0] != c":":
             return NULL
-        cdef int key = self.first_key[<uint8_t>name.start[0]]
-        while key != NO_KEY and not are_equal(self.keys[key], name):
-            key = self.next_key[key]
-        at = self.read_value(past_space(past_space(at) + 1), key, depth)
+        end = past_space(end) + 1
+        guess.key = self.first_key[<uint8_t>name.start[0]]
+        while guess.key != NO_KEY and not are_equal(self.keys[guess.key], name):
+            guess.key = self.next_key[guess.key]
+        guess.length = end - at if end - at <= 2 * WORD else 0
+        guess.masks[0], guess.masks[1] = mask_of(end - at), mask_of(max(end - at - WORD, 0))
+        guess.words[0], guess.words[1] = word_at(at), word_at(at + WORD)
+        return end
+
+    cdef inline const char* read_member(
+        self, const char* at, Node* of, int depth, Guess* guess
+    ) noexcept nogil:
+        cdef Node* member = self.unused
+        cdef uint64_t differences = (word_at(at) ^ guess.words[0]) & guess.masks[0]
+        differences |= (word_at(at + WORD) ^ guess.words[1]) & guess.masks[1]
+        if guess.length and not differences:
+            at += guess.length
+        else:
+            at = self.read_key(at, guess)
+            if not at:
+                return NULL
+        cdef int key = guess.key
+        at = self.read_value(past_space(at), key, depth)
         if key == NO_KEY:
             self.unused = member
         elif of.keys >> key & 1:

@@ -3,11 +3,11 @@
 from libc.stdint cimport INT64_MAX, int64_t, uint64_t
 
 cdef enum:
-    MAX_EXACT_POWER = 22  # the last power of ten that a double holds
+    MAX_DIGITS = 19  # that 64 bits hold
     NS_PER_SECOND = 1000000000
 
-cdef double[MAX_EXACT_POWER + 1] POWERS
-POWERS[:] = [float(10**power) for power in range(int(MAX_EXACT_POWER) + 1)]
+cdef uint64_t[MAX_DIGITS] TENS
+TENS[:] = [int("1" + "0" * power) for power in range(MAX_DIGITS)]
 cdef int[12] MONTH_DAYS = [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
 cdef int[12] DAYS_BEFORE = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334]
 
@@ -16,29 +16,38 @@ cdef inline bint is_scalar(Node* node) noexcept nogil:
     return node.kind in (INTEGER, STRING, FRACTION) and node.text.length > 0
 
 
-cdef bint read_decimal(Node* node, double* number) noexcept nogil:
+cdef inline const char* read_digits(const char* at, uint64_t* number) noexcept nogil:
+    """Appends them to the number, which over 19 in all overflow. Gives the place after them."""
+    cdef uint64_t word
+    cdef int count = digit_count(word_at(at))
+    while count:
+        # Neighbours are joined into numbers of two digits, then of four, then of eight.
+        word = (word_at(at) << 8 * (WORD - count)) & 0x0F * ONES
+        word = (10 * word + (word >> 8)) & 0x00FF00FF00FF00FFULL
+        word = (100 * word + (word >> 16)) & 0x0000FFFF0000FFFFULL
+        word = (10000 * word + (word >> 32)) & 0xFFFFFFFFULL
+        number[0] = number[0] * TENS[count] + word
+        if count < WORD:
+            return at + count
+        at += WORD
+        count = digit_count(word_at(at))
+    return at
+
+
+cdef inline bint read_decimal(Node* node, double* number) noexcept nogil:
     """Up to 15 digits over an exact power of ten is the correctly rounded double."""
     if not is_scalar(node):
         return False
-    cdef const char* at = node.text.start
-    cdef const char* end = at + node.text.length
-    cdef const char* point = NULL
-    cdef bint is_negative = at[0] == c"-"
+    cdef bint is_negative = node.text.start[0] == c"-"
+    cdef const char* start = node.text.start + is_negative
     cdef uint64_t digits = 0
-    at += is_negative
-    if at == end or not is_digit(at[0]):
+    cdef const char* point = read_digits(start, &digits)
+    cdef const char* end = read_digits(point + 1, &digits) if point[0] == c"." else point
+    if point == start or end == point + 1 or end != node.text.start + node.text.length:
         return False
-    while at < end:
-        if is_digit(at[0]):
-            digits = 10 * digits + (at[0] - c"0")
-            if digits >= 1000000000000000ULL:
-                return False
-        elif at[0] == c"." and not point and 0 < end - at - 1 <= MAX_EXACT_POWER:
-            point = at
-        else:
-            return False
-        at += 1
-    number[0] = digits / POWERS[end - point - 1 if point else 0]
+    if end - start - (end > point) > MAX_DIGITS or digits >= TENS[15]:
+        return False
+    number[0] = <int64_t>digits / <double><int64_t>TENS[end - point - 1 if end > point else 0]
     if is_negative:
         number[0] = -number[0]
     return digits > 0 or not is_negative
@@ -60,22 +69,19 @@ cdef inline const char* read_billionths(
     return at
 
 
-cdef bint read_epoch(Text text, int64_t unit_ns, int64_t* time_ns) noexcept nogil:
+cdef inline bint read_epoch(Text text, int64_t unit_ns, int64_t* time_ns) noexcept nogil:
     """Without a unit, the magnitude tells it."""
-    cdef const char* at = text.start
-    cdef const char* end = at + text.length
+    cdef const char* end = text.start + text.length
     cdef uint64_t whole = 0
     cdef int64_t billionths
-    while at < end and is_digit(at[0]) and at - text.start < 19:
-        whole = 10 * whole + (at[0] - c"0")
-        at += 1
-    if at == text.start or read_billionths(at, end, &billionths) != end:
+    cdef const char* at = read_digits(text.start, &whole)
+    if not 0 < at - text.start <= MAX_DIGITS or read_billionths(at, end, &billionths) != end:
         return False
     if not unit_ns:
         unit_ns = (
-            NS_PER_SECOND if whole < 100000000000ULL
-            else 1000000 if whole < 100000000000000ULL
-            else 1000 if whole < 100000000000000000ULL
+            NS_PER_SECOND if whole < TENS[11]
+            else 1000000 if whole < TENS[14]
+            else 1000 if whole < TENS[17]
             else 1
         )
     if <double>whole * unit_ns > 0.999 * INT64_MAX:

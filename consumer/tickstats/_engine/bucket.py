@@ -43,11 +43,11 @@ class Bucket:
         return _EXACT_OVERHEAD_BYTES + shared + self._market.nbytes + self.detail.nbytes
 
     def fold(self, ticks: Batch) -> None:
-        values = summaries.of_ticks(ticks)
-        counts = self.by_series.merge(ticks.series, values)
+        values = summaries.to_merge(ticks)
+        places = self.by_series.merge(ticks.series, values)
         if self.detail is not None:
             milliseconds = ticks.timestamps_ms - self.start_ms
-            self.detail.add(ticks, milliseconds, values, counts)
+            self.detail.add(ticks, milliseconds, values, self.by_series.counts(places))
             self._market.merge(milliseconds, values)
         self._widen(int(ticks.timestamps_ms.min()), int(ticks.timestamps_ms.max()))
 

@@ -82,12 +82,13 @@ class Detail:
     def nbytes(self) -> int:
         return self._raw_bytes + self._hot_series.nbytes + self._hot_cells.nbytes
 
-    def add(self, ticks: Batch, milliseconds: Ints, values: Floats, counts: Floats) -> None:
+    def add(self, ticks: Batch, milliseconds: Ints, values: Floats | Batch, counts: Floats) -> None:
         """`values` are the ticks' summaries; `counts` are what their series have in this second."""
         is_hot = counts > HOT_TICKS
         if is_hot.any():
             (hot,) = is_hot.nonzero()
-            self._add_hot(ticks.series[hot], milliseconds[hot], values.take(hot, axis=1))
+            values = values[hot] if isinstance(values, Batch) else values.take(hot, axis=1)
+            self._add_hot(ticks.series[hot], milliseconds[hot], values)
             (cool,) = (~is_hot).nonzero()
             if not len(cool):
                 return
@@ -171,7 +172,7 @@ class Detail:
         timestamps_ms = raw.milliseconds.astype(np.int64) + self._start_ms
         return Batch(raw.series.astype(np.int64), timestamps_ms, raw.prices, raw.sizes, raw.sides)
 
-    def _add_hot(self, series: Ints, milliseconds: Ints, values: Floats) -> None:
+    def _add_hot(self, series: Ints, milliseconds: Ints, values: Floats | Batch) -> None:
         self._hot_cells.merge((self._hot_series.assign(series) - 1) * 1_000 + milliseconds, values)
 
     def _sort(self) -> None:

@@ -16,6 +16,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tickstats import _compiled
 from tickstats._engine.batch import Batch
 from tickstats._ticks import Floats, Ints
 
@@ -63,6 +64,11 @@ def of_ticks(ticks: Batch, height: int = FULL_HEIGHT) -> Floats:
                 summaries[BUY_VOLUME] = sizes * (sides > 0)
                 summaries[SELL_VOLUME] = sizes * (sides < 0)
     return summaries
+
+
+def to_merge(ticks: Batch) -> Floats | Batch:
+    """The compiled merge takes ticks as they are."""
+    return ticks if _compiled.IS_USABLE else of_ticks(ticks)
 
 
 def total(summaries: Floats) -> Floats:

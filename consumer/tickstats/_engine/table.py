@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tickstats import _compiled
 from tickstats._engine import summaries
+from tickstats._engine.batch import Batch
 from tickstats._ticks import Floats, Ints, Mask
 
 # An index that would be this many times longer than its keys are many is not kept. They are
@@ -96,8 +98,8 @@ class SummaryTable:
     def nbytes(self) -> int:
         return self.places.nbytes + self._values.nbytes
 
-    def merge(self, keys: Ints, incoming: Floats) -> Floats:
-        """Returns the count that each key has reached."""
+    def merge(self, keys: Ints, incoming: Floats | Batch) -> Ints:
+        """Takes summaries, or what `to_merge` gives. Returns each key's place, for `counts`."""
         places = self.places.assign(keys)
         height, capacity = self._values.shape
         if self.places.count >= capacity:
@@ -105,7 +107,13 @@ class SummaryTable:
             grown = summaries.empty(count + 1 if self._tight else _with_room(count), height)
             grown[:, :capacity] = self._values
             self._values = grown
-        summaries.merge(self._values, places, incoming)
+        if isinstance(incoming, Batch):
+            _compiled.extension.merge_ticks(self._values, places, incoming)
+        else:
+            summaries.merge(self._values, places, incoming)
+        return places
+
+    def counts(self, places: Ints) -> Floats:
         counts: Floats = self._values[summaries.COUNT].take(places)
         return counts
 

@@ -5,6 +5,7 @@ touches. So ticks wait until their bucket has enough of them, and queries read t
 """
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -91,11 +92,13 @@ class Tier:
         if not len(ticks):
             return
         keys = ticks.timestamps_ms // self.length_ms
-        first, last = int(keys.min()), int(keys.max())
-        if first == last:
+        (changes,) = (keys[1:] != keys[:-1]).nonzero()
+        if len(changes) < _FEW_BUCKETS:  # In order of time, as they usually come.
             self._set_loose(NO_TICKS)
-            self._fold(first * self.length_ms, ticks)
+            for start, end in pairwise([0, *(changes + 1).tolist(), len(keys)]):
+                self._fold(keys.item(start) * self.length_ms, ticks[start:end])
             return
+        first, last = int(keys.min()), int(keys.max())
         # NumPy sorts small integers by radix.
         order = (keys - first).astype(np.min_scalar_type(last - first)).argsort(kind="stable")
         starts = np.concatenate([[0], np.diff(keys.take(order)).nonzero()[0] + 1, [len(order)]])
