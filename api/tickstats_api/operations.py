@@ -25,11 +25,13 @@ _HEADERS = {
     "Retry-After": ("integer", "Seconds to wait."),
 }
 
+
 class Reply(NamedTuple):
     description: str
     body: Any = None  # a type, or None for no body
     media_type: str = "application/json"
     headers: Sequence[str] = ()
+
 
 @dataclass(frozen=True, slots=True)
 class Operation:
@@ -49,10 +51,12 @@ class Operation:
         """`DELETE /ticks?instrument=A` must not forget everything. Probes and pages may be lax."""
         return bool(self.parameters) or self.method != "GET"
 
+
 def json_response(
     document: msgspec.Struct, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
     return Response(msgspec.json.encode(document), status, headers, "application/json")
+
 
 def with_description(operations: Sequence[Operation]) -> list[Operation]:
     """Adds the route that describes them all, and itself."""
@@ -67,6 +71,7 @@ def with_description(operations: Sequence[Operation]) -> list[Operation]:
     ]
     document = msgspec.json.encode(_Describer().describe(described))
     return described
+
 
 class _Describer:
     def __init__(self) -> None:
@@ -144,8 +149,10 @@ class _Describer:
         self._schemas.update(components)
         return schemas[0] if len(schemas) == 1 else {"oneOf": schemas}
 
+
 def _header(kind: str, description: str) -> Json:
     return {"description": description, "required": True, "schema": {"type": kind}}
+
 
 def _parameters(operation: Operation) -> list[Json]:
     described: list[Json] = [

@@ -11,6 +11,7 @@ from tickstats_cli.process import configure_logs, without_secrets
 
 _COMMANDS = ["demo", "serve", "simulate", "check", "summarize", "rolling", "publish"]
 
+
 class _Commands(click.Group):
     """Imports only the command that runs, so that each starts without the others' libraries."""
 
@@ -33,6 +34,7 @@ class _Commands(click.Group):
             _name_variable(error)
             raise
 
+
 def _name_variable(error: click.BadParameter) -> None:
     """Someone who never typed the flag needs to know where its value came from."""
     if not (error.ctx and error.param and (name := error.param.name)):
@@ -41,6 +43,7 @@ def _name_variable(error: click.BadParameter) -> None:
         error.param_hint = f"TICKSTATS_{name.upper()} ({error.param.opts[-1]})"
     elif error.ctx.get_parameter_source(name) is ParameterSource.DEFAULT_MAP:
         error.param_hint = f"{error.param.opts[-1].removeprefix('--')} in --config"
+
 
 @click.group(
     cls=_Commands,
