@@ -1,4 +1,4 @@
-"""The tutorial and the README's first screen, run as written but for their addresses."""
+"""The tutorial, the README's queries and the library's examples, run as they are written."""
 
 import contextlib
 import doctest
@@ -8,6 +8,8 @@ import re
 import signal
 import subprocess
 from pathlib import Path
+
+import pytest
 
 from tests.support.manual import code_blocks
 from tests.support.ports import free_port
@@ -77,3 +79,10 @@ def test_the_readmes_queries_have_answers_in_the_demo(tmp_path):
             assert ran.returncode == 0, query + ran.stderr
             answer = json.loads(ran.stdout)
             assert answer.get("count") or answer.get("instruments") or answer["bars"]
+
+
+@pytest.mark.parametrize("page", ["docs/library.md", "docs/files.md"])
+def test_the_librarys_example_passes_its_own_assertions(page):
+    example = next(block.text for block in code_blocks(page) if block.language == "python")
+    assert "assert " in example
+    exec(example, {})
