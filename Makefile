@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 FLOORS := .cache/floors
+# CI must fail without npm, and never skip.
+NPM := $(if $(CI),npm,$(shell command -v npm))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 LANE := $(wildcard consumer/tickstats/_compiled/*.pyx consumer/tickstats/_compiled/*.pxi)
 
@@ -23,12 +25,13 @@ fuzz: $(VENV)/.dev ## Fuzz the scanner under AddressSanitizer (ARGS=--help)
 test: lint ## Run the linters and pytest
 	$(BIN)/pytest $(ARGS)
 
-lint: $(VENV)/.dev ## Run ruff, cython-lint, mypy and import-linter
+lint: $(VENV)/.dev $(if $(NPM),node_modules/.package-lock.json) ## Run ruff, cython-lint, mypy, import-linter and ESLint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	PATH="$(BIN):$$PATH" cython-lint $(LANE)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(if $(NPM),node_modules/.bin/eslint,@echo "Skipped ESLint, which needs npm.")
 
 floors: $(VENV)/.dev ## Run the product on the lowest versions that pyproject.toml allows
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
@@ -53,8 +56,11 @@ constraints: $(VENV)/.dev ## Pin new dependencies (ARGS=--upgrade moves every pi
 		--no-annotate --custom-compile-command "make constraints" -o constraints.txt $(ARGS)
 
 clean: ## Remove the environment, downloaded jars and caches
-	rm -rf $(VENV) .cache .hypothesis .mypy_cache .pytest_cache .ruff_cache dist
+	rm -rf $(VENV) .cache .hypothesis .mypy_cache .pytest_cache .ruff_cache dist node_modules
 	rm -f consumer/tickstats/_compiled/*.so
+
+node_modules/.package-lock.json: package.json package-lock.json
+	npm ci --silent
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

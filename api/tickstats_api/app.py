@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -19,7 +19,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from tickstats._interface import PEER_PATH, SIGNATURE_HEADER, UntrustedError
 from tickstats_api import guards, problems
 from tickstats_api.backend import Backend
-from tickstats_api.operations import Operation, Reply, with_description
+from tickstats_api.docs import render_docs
+from tickstats_api.operations import Operation, Reply, describe, with_description
 from tickstats_api.parameters import Query, parse_query
 from tickstats_api.problems import ProblemError
 from tickstats_api.reads import ANSWER_HEADERS, Reads
@@ -52,6 +53,11 @@ def create_app(backend: Backend, cors_origins: Sequence[str] = ()) -> Starlette:
     reads, dashboard = Reads(backend), _dashboard()
     streams = Streams(reads)
     metrics = Metrics(backend, streams)
+    page = {200: Reply("A web page", str, "text/html")}
+
+    async def docs(request: Request, query: Query) -> Response:
+        return HTMLResponse(docs_page, headers=_DASHBOARD_HEADERS)
+
     operations = with_description(
         [
             *reads.operations(),
@@ -59,11 +65,11 @@ def create_app(backend: Backend, cors_origins: Sequence[str] = ()) -> Starlette:
             *write_operations(backend),
             *status_operations(backend),
             metrics.operation(),
-            Operation(
-                "GET", "/", "The dashboard", dashboard, {200: Reply("A web page", str, "text/html")}
-            ),
+            Operation("GET", "/", "The dashboard", dashboard, page),
+            Operation("GET", "/docs", "The API, for people to read", docs, page),
         ]
     )
+    docs_page = render_docs(describe(operations), backend)
     # These are no part of the public API, so the description leaves them out.
     operations.append(Operation("GET", "/static/{name}", "The dashboard's files", dashboard, {}))
     if backend.service.is_in_group:
@@ -190,7 +196,7 @@ async def _no_such_route(backend: Backend, request: Request, error: Exception) -
     if error.status_code == 405 and error.headers:
         detail = f"this route takes {error.headers['Allow']}"
         return ProblemError(problems.WRONG_METHOD, detail, error.headers).response()
-    return ProblemError(problems.NOT_FOUND, "/openapi.json lists the routes").response()
+    return ProblemError(problems.NOT_FOUND, "/docs and /openapi.json list the routes").response()
 
 
 async def _failure(request: Request, error: Exception) -> Response:

@@ -15,6 +15,7 @@ class Backend:
     read_token: str | None = None
     decimals: int | None = None
     why_python_lane: str = ""  # empty on the compiled lane
+    embedded_broker: str | None = None  # its address
 
     @property
     def lane(self) -> Lane:

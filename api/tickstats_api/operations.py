@@ -67,10 +67,14 @@ def with_description(operations: Sequence[Operation]) -> list[Operation]:
     reply = Reply("An OpenAPI 3.1 document", dict)
     described = [
         *operations,
-        Operation("GET", "/openapi.json", "This description", handle, {200: reply}),
+        Operation("GET", "/openapi.json", "The API, for programs to read", handle, {200: reply}),
     ]
-    document = msgspec.json.encode(_Describer().describe(described))
+    document = msgspec.json.encode(describe(described))
     return described
+
+
+def describe(operations: Sequence[Operation]) -> Json:
+    return _Describer().describe(operations)
 
 
 class _Describer:

@@ -51,6 +51,8 @@ class Readiness(msgspec.Struct):
     session: str | None
     lane: Lane
     lane_reason: str | None
+    own_format: bool
+    embedded_broker: str | None
 
 
 def status_operations(backend: Backend) -> list[Operation]:
@@ -115,6 +117,9 @@ async def _readiness(backend: Backend, request: Request, query: Query) -> Respon
         session=str(span.session) if span.session else None,
         lane=backend.lane,
         lane_reason=backend.why_python_lane or None,
+        own_format=service.settings.format_of(service.settings.topics[0]).is_native,
+        # This route asks for no token, and neither does that broker.
+        embedded_broker=None if backend.token or backend.read_token else backend.embedded_broker,
     )
     if readiness.ready or (query.serving and service.has_replayed):
         return json_response(readiness, 200, _NO_STORE)

@@ -100,7 +100,8 @@ async def _run(plan: Plan, listener: socket.socket) -> None:
     sink = _why_no_writes(plan) or KafkaSink(log.cluster, settings.topics[0])
     group = (plan.shard, KafkaGroup(log.cluster, plan.shard.name)) if plan.shard else None
     service = Service(settings, log, clock, sink, group)
-    backend = Backend(service, plan.token, plan.read_token, plan.decimals, why_python)
+    embedded = plan.kafka.brokers if plan.kafka.embedded else None
+    backend = Backend(service, plan.token, plan.read_token, plan.decimals, why_python, embedded)
     app = create_app(backend, plan.cors_origins)
 
     async def leave_at_stop() -> None:

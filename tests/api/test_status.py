@@ -195,7 +195,7 @@ def test_answers_match_the_description(api):
     description = api.settle().get("/openapi.json")
     checked = 0
     for path, methods in description["paths"].items():
-        if "get" in methods and path not in ("/", "/stream", "/metrics"):
+        if "get" in methods and path not in ("/", "/docs", "/stream", "/metrics"):
             for query in ["", "?decimals=2", "?instrument=quiet"]:
                 response = api.http.get(path.replace("{instrument}", "A") + query)
                 described = methods["get"]["responses"][str(response.status_code)]

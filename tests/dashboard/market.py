@@ -1,6 +1,10 @@
 """Putting ticks into a service, and finding them on the page."""
 
+import os
+import subprocess
 import time
+
+FAILED_REQUEST = "Failed to load resource"
 
 
 def publish(service, instrument, *prices, size=1):
@@ -10,6 +14,29 @@ def publish(service, instrument, *prices, size=1):
         tick = {"instrument": instrument, "amount": price, "timestamp": now_ms + index * 1_000}
         answer = service.http.post("/ticks", json=tick | {"size": size})
         assert answer.status_code == 201, answer.text
+
+
+def run_in_shell(command, **environment):
+    environment = os.environ | {"no_proxy": "*"} | environment
+    finished = subprocess.run(
+        ["sh", "-c", command], env=environment, check=True, timeout=60, stdout=subprocess.PIPE
+    )
+    return finished.stdout.decode()
+
+
+def set_hidden(page, hidden):
+    # A headless browser's tabs are always visible.
+    page.evaluate(
+        """value => {
+            Object.defineProperty(document, "hidden", {value, configurable: true});
+            document.dispatchEvent(new Event("visibilitychange"));
+        }""",
+        hidden,
+    )
+
+
+def figure(page, name):
+    return page.locator(f"[data-figure='{name}'] dd")
 
 
 def names(page):

@@ -11,8 +11,18 @@ const priceColumn = (field, heading) => ({
 export const COLUMNS = [
   { field: "instrument", heading: "Instrument" },
   priceColumn("last", "Last"),
-  { field: "change", heading: "Change", text: (row, places) => format.change(row.change, places) },
-  { field: "change_pct", heading: "Change %", text: (row) => format.percent(row.change_pct) },
+  {
+    field: "change",
+    heading: "Change",
+    inSession: "Net change",
+    text: (row, places) => format.change(row.change, places),
+  },
+  {
+    field: "change_pct",
+    heading: "Change %",
+    inSession: "Net %",
+    text: (row) => format.percent(row.change_pct),
+  },
   { field: "trend", heading: "Trend" },
   priceColumn("min", "Low"),
   priceColumn("max", "High"),

@@ -14,6 +14,13 @@ export const html = (tag, attributes = {}, ...children) =>
 export const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+/** Takes pairs of value and text. Replacing unchanged options would close an open list. */
+export function setOptions(select, pairs) {
+  if (select.dataset.offered === String(pairs)) return;
+  select.dataset.offered = pairs;
+  select.replaceChildren(...pairs.map(([value, text]) => html("option", { value }, text)));
+}
+
 /** Unchanged text is left alone: it stays selected, and screen readers do not repeat it. */
 export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;

@@ -1,23 +1,16 @@
 // Turns the view into one page of instruments. The service searches, sorts and pages, so the
 // browser's work is the same for a hundred instruments and for a hundred thousand.
 
-import { get, ignoreUnavailable } from "./api.js";
 import { Feed } from "./feed.js";
 import { watched } from "./preferences.js";
+import { inScope, withChangeIn } from "./scope.js";
 
 export const PAGE_ROWS = 20;
 // A ranking's cost grows with instruments times minutes of window, so large ones come less often.
 const LARGE_MARKET = 10_000;
 const INTERVAL_MS = { small: 1_000, large: 5_000 };
 
-export const windowOf = (view) => view.window_ms && `${view.window_ms}ms`;
-
-/** The service's prefixes are case-sensitive, and people type in lower case. */
-function spellings(search) {
-  const lower = search.toLowerCase();
-  const capitalised = lower.replace(/^./u, (first) => first.toUpperCase());
-  return [...new Set([search, search.toUpperCase(), lower, capitalised])];
-}
+const MOVERS = { up: "change_pct>0", down: "change_pct<0" };
 
 function inOrder(rows, sort) {
   const [field, sign] = sort.startsWith("-") ? [sort.slice(1), -1] : [sort, 1];
@@ -30,7 +23,8 @@ export class Listing {
   #feed;
   #onPage;
   #view = null;
-  #prefix = "";
+  #scope = null;
+  #list = null;
   #isLarge = false;
 
   constructor({ onPage, onFailure }) {
@@ -38,12 +32,14 @@ export class Listing {
     this.#feed = new Feed({ onSnapshot: (snapshot) => this.#receive(snapshot), onFailure });
   }
 
-  follow(view) {
-    if (view.search !== this.#view?.search) this.#prefix = view.search;
+  follow(view, scope) {
     // Another list may have the same address, and should not wait for the next event.
-    const choices = ["search", "sort", "offset", "watchlist"];
-    if (choices.some((choice) => view[choice] !== this.#view?.[choice])) this.#feed.close();
+    const choices = ["search", "sort", "offset", "watchlist", "movers", "liquidity"];
+    const list = JSON.stringify([scope.key, ...choices.map((choice) => view[choice])]);
+    if (list !== this.#list) this.#feed.close();
+    this.#list = list;
     this.#view = view;
+    this.#scope = scope;
     this.#subscribe();
   }
 
@@ -54,45 +50,34 @@ export class Listing {
 
   #subscribe() {
     const view = this.#view;
-    const window = windowOf(view);
+    const scope = this.#scope;
     if (view.watchlist && watched.size) {
-      this.#feed.follow({ window, instrument: [...watched] }, INTERVAL_MS.small);
+      this.#feed.follow({ ...scope.parameters, instrument: [...watched] }, INTERVAL_MS.small);
       return;
     }
-    const { sort, offset } = view;
+    const { search, offset } = view;
+    const sort = inScope(scope, view.sort);
+    const where = [inScope(scope, MOVERS[view.movers] ?? ""), view.liquidity];
     const intervalMs = this.#isLarge ? INTERVAL_MS.large : INTERVAL_MS.small;
-    this.#feed.follow({ window, prefix: this.#prefix, sort, offset, limit: PAGE_ROWS }, intervalMs);
+    this.#feed.follow({ ...scope.parameters, search, where, sort, offset, limit: PAGE_ROWS }, intervalMs);
   }
 
-  async #receive(snapshot) {
+  #receive(answer) {
     const view = this.#view;
+    const scope = this.#scope;
+    const shown = answer.instruments.map((row) => withChangeIn(scope, row));
+    const snapshot = { ...answer, instruments: shown, scope, list: this.#list };
     if (view.watchlist) {
       const rows = watched.size ? inOrder(snapshot.instruments, view.sort) : [];
       const instruments = rows.slice(view.offset, view.offset + PAGE_ROWS);
       this.#onPage({ ...snapshot, instruments, total: rows.length });
       return;
     }
-    if (snapshot.total === 0 && view.search) {
-      const prefix = await this.#otherSpelling(view).catch(ignoreUnavailable);
-      if (view !== this.#view) return;
-      if (prefix) {
-        this.#prefix = prefix;
-        this.#subscribe();
-        return;
-      }
-    }
-    const size = snapshot.total * Math.max(1, snapshot.window_ms / 60_000);
+    // The history is held in so few parts that it adds little.
+    const size = snapshot.total * Math.max(1, Math.min(snapshot.window_ms, scope.retainMs) / 60_000);
     // Two thresholds, so that a market near one of them does not reconnect every second.
     this.#isLarge = size > (this.#isLarge ? LARGE_MARKET / 2 : LARGE_MARKET);
-    this.#subscribe();
+    if (!scope.isPast) this.#subscribe();
     this.#onPage(snapshot);
-  }
-
-  async #otherSpelling(view) {
-    for (const prefix of spellings(view.search).filter((other) => other !== this.#prefix)) {
-      const { total } = await get("instruments", { prefix, window: windowOf(view), limit: 1 });
-      if (total) return prefix;
-    }
-    return null;
   }
 }

@@ -1,14 +1,16 @@
 // Wires the parts together: the user changes the view, and the service's answers redraw the page.
 
-import { Unavailable, readiness as askReadiness, repeat } from "./api.js";
-import { connectControls, offerWindows, showControls, showPager } from "./controls.js";
+import { Unavailable, readiness as askReadiness, repeat, shortfall } from "./api.js";
+import { connectControls, limitPast, showControls, showPager } from "./controls.js";
 import { Detail } from "./detail.js";
 import { byId } from "./dom.js";
-import { Listing, PAGE_ROWS, windowOf } from "./listing.js";
+import { History } from "./history.js";
+import { Listing, PAGE_ROWS } from "./listing.js";
 import { onWatchedElsewhere, switchThemeWith, toggleWatched } from "./preferences.js";
+import { possibleView, scopeOf } from "./scope.js";
 import { showStatus } from "./status.js";
 import { Table } from "./table.js";
-import { refreshTotals } from "./totals.js";
+import { followTotals, refreshTotals } from "./totals.js";
 import { saveInAddress, viewFromAddress } from "./view.js";
 import { showRecipes } from "./welcome.js";
 
@@ -16,11 +18,17 @@ const POLL_MS = 1_000;
 
 let view = viewFromAddress();
 let readiness = null;
+let scope = null;
 let snapshot = null;
+let isOutdated = false; // The snapshot is of another scope, or from before the tab was hidden.
+let whyIncomplete = null;
+let clockOffsetMs = 0; // how far the service's clock is ahead of ours
 let snapshotSearch = null; // the search that the snapshot answers
 let isEnteringTable = false;
 const failures = { readiness: null, listing: null };
 
+const present = () => Date.now() + clockOffsetMs;
+const kept = new History();
 const detail = new Detail();
 const listing = new Listing({
   onPage: showPage,
@@ -31,89 +39,124 @@ const listing = new Listing({
 });
 const table = new Table({
   onSelect(instrument, { reveal }) {
-    select(instrument);
-    if (reveal) byId("detail").scrollIntoView({ block: "nearest" });
+    select(instrument, { isStep: reveal });
+    if (reveal) showSheet(true);
   },
   onSort(field) {
     const [usual, reversed] = field === "instrument" ? [field, `-${field}`] : [`-${field}`, field];
-    change({ sort: view.sort === usual ? reversed : usual });
+    change({ sort: view.sort === usual ? reversed : usual, movers: "" });
   },
 });
 
-function select(instrument) {
+/** On a narrow screen the instrument's panel is a sheet over the list, which keeps its place. */
+function showSheet(isOpen) {
+  document.body.classList.toggle("sheet", isOpen);
+  if (isOpen) table.revealSelected();
+}
+
+function select(instrument, { isStep = false } = {}) {
   view = { ...view, instrument };
-  follow();
+  follow({ isStep });
 }
 
 /** Asks for another list, from its first page unless told otherwise. */
 function change(choices) {
+  // Each letter of a search, or digit of a time, is not a step of its own.
+  const isRefined = ["search", "until"].some((key) => view[key] && choices[key]);
   view = { ...view, offset: 0, ...choices };
-  table.release();
-  follow();
+  showSheet(false);
+  follow({ isStep: !isRefined });
 }
 
-function follow() {
+/** `isStep`: the browser's Back button undoes it. */
+function follow({ isStep = false } = {}) {
   // Only readiness tells which windows the service can answer for.
   if (!readiness) return;
-  if (!offerWindows(readiness).includes(view.window_ms)) view = { ...view, window_ms: 0 };
-  saveInAddress(view);
-  showControls(view);
-  table.showSort(view.sort);
+  view = possibleView(view, readiness);
+  scope = scopeOf(view, readiness);
+  if (scope.key !== snapshot?.scope.key) isOutdated = true;
+  saveInAddress(view, isStep);
+  showControls(view, scope, readiness);
+  table.showSort(view.sort, scope);
   table.showSelected(view.instrument);
-  detail.select(view.instrument, windowOf(view));
+  detail.select(view.instrument, scope, view.candle_ms);
+  followTotals(scope);
   // A hidden tab gives up its stream: the service and the browser both have few to spare.
   if (document.hidden) listing.close();
-  else listing.follow(view);
+  else listing.follow(view, scope);
+  showState();
 }
 
 function showState() {
-  showStatus({ readiness, snapshot, failure: failures.readiness ?? failures.listing });
+  const failure = failures.readiness ?? failures.listing;
+  const { isLoading } = kept;
+  showStatus({ readiness, snapshot, isOutdated, failure, whyIncomplete, isLoading });
+  // A service that lacks nothing but ticks calls that incomplete under --max-silence.
+  const isReading = snapshot?.complete || readiness?.reason?.includes("--max-silence");
+  const isEmpty = kept.isEmpty && isReading && !view.search && !view.watchlist && !view.until;
+  byId("welcome").hidden = !isEmpty;
+  byId("market").hidden = isEmpty || !snapshot;
 }
 
 function showPage(page) {
   failures.listing = null;
-  if (view.offset && view.offset >= page.total) {
-    change({ offset: Math.max(0, Math.ceil(page.total / PAGE_ROWS) - 1) * PAGE_ROWS });
+  if (view.offset && view.offset >= page.total && page.complete) {
+    view = { ...view, offset: Math.max(0, Math.ceil(page.total / PAGE_ROWS) - 1) * PAGE_ROWS };
+    follow();
     return;
   }
   snapshot = page;
+  isOutdated = false;
   snapshotSearch = view.search;
-  const isEmpty = page.total === 0 && page.complete && !view.search && !view.watchlist;
-  byId("welcome").hidden = !isEmpty;
-  byId("market").hidden = isEmpty;
+  if (page.complete) whyIncomplete = null;
+  if (page.complete && !scope.isPast) clockOffsetMs = page.as_of - Date.now();
+  if (page.instruments.some((row) => row.count)) kept.noteTicks();
+  showState();
   table.showPage(page);
   showPager(view, page);
   if (isEnteringTable) enterTable();
-  if (!view.instrument && page.total) select(page.instruments[0].instrument);
-  detail.offer(page);
-  showState();
+  if (!view.instrument && page.instruments.length) select(page.instruments[0].instrument);
+  detail.keepUp();
 }
 
 /** Enter may be pressed before the search's answer has come; it then waits for that. */
 function enterTable() {
   isEnteringTable = snapshotSearch !== view.search;
   const first = isEnteringTable ? null : table.focusFirst();
-  if (first) select(first);
+  if (first) select(first, { isStep: true });
 }
 
 async function refreshReadiness() {
   const answer = await askReadiness().catch((error) => error);
-  failures.readiness = answer instanceof Unavailable ? answer.message : null;
+  failures.readiness = answer instanceof Unavailable ? answer : null;
   if (!failures.readiness) {
-    const isNew = ["window_ms", "retain_ms"].some((key) => answer[key] !== readiness?.[key]);
+    const settings = ["window_ms", "retain_ms", "history_ms", "session"];
+    const isNew = settings.some((key) => answer[key] !== readiness?.[key]);
     readiness = answer;
     showRecipes(readiness);
+    limitPast(present(), readiness);
     if (isNew) follow();
   }
   showState();
 }
 
+async function refreshHistory() {
+  if (!readiness) return;
+  await kept.refresh(readiness);
+  const isUnexplained = readiness.ready && snapshot?.complete === false && !kept.isLoading;
+  whyIncomplete = isUnexplained ? await shortfall(scope.parameters) : null;
+  showState();
+}
+
 connectControls({
   change,
+  present,
   enterTable,
   turnPage(rows) {
     const offset = view.offset + rows;
-    if (offset >= 0 && offset < snapshot?.total) change({ offset });
+    if (!(offset >= 0 && offset < snapshot?.total)) return;
+    change({ offset });
+    byId("headings").scrollIntoView({ block: "nearest" });
   },
 });
 switchThemeWith(byId("theme"));
@@ -122,14 +165,25 @@ byId("watch").addEventListener("click", () => {
   toggleWatched(view.instrument);
   follow();
 });
-addEventListener("hashchange", () => change(viewFromAddress()));
+byId("close").addEventListener("click", () => showSheet(false));
+byId("candles").addEventListener("change", ({ target }) => {
+  view = { ...view, candle_ms: Number(target.value) };
+  follow({ isStep: true });
+});
+addEventListener("hashchange", () => {
+  view = viewFromAddress();
+  showSheet(false);
+  follow();
+});
 document.addEventListener("visibilitychange", () => {
   // What a hidden tab last showed is old, and must not pass for live when it comes back.
-  if (document.hidden) snapshot = null;
+  if (document.hidden) isOutdated = true;
   showState();
   follow();
 });
 
+showSheet(Boolean(view.instrument));
 await refreshReadiness();
 repeat(refreshReadiness, POLL_MS);
-repeat(async () => readiness && refreshTotals(view.window_ms || readiness.window_ms), POLL_MS);
+repeat(refreshHistory, POLL_MS);
+repeat(refreshTotals, POLL_MS);

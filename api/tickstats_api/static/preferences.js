@@ -38,7 +38,6 @@ export function onWatchedElsewhere(changed) {
 
 export function switchThemeWith(button) {
   const { dataset } = document.documentElement;
-  dataset.theme = recall("theme") ?? "system";
   button.addEventListener("click", () => {
     const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
     const shown = dataset.theme === "system" ? system : dataset.theme;

@@ -1,6 +1,7 @@
 // A row's price line. Its past is fetched once; after that the snapshots extend it at no cost.
 
 import { get, ignoreUnavailable } from "./api.js";
+import { candleLengths, roundLengthMs } from "./candles.js";
 import { svg } from "./dom.js";
 import { direction } from "./format.js";
 
@@ -39,8 +40,9 @@ export class Sparkline {
 
   update(row, snapshot) {
     const before = this.#snapshot;
+    if (snapshot.scope.key !== before?.scope.key) this.#points = [];
     const continues =
-      snapshot.window_ms === before?.window_ms &&
+      snapshot.scope.key === before?.scope.key &&
       snapshot.complete === before.complete &&
       Math.abs(snapshot.as_of - before.as_of) < MAX_GAP_MS;
     if (!continues) this.#hasPast = false;
@@ -54,11 +56,14 @@ export class Sparkline {
   }
 
   async fetchPast() {
-    const window = `${this.#snapshot.window_ms}ms`;
-    const { bars } = await get("bars", { instrument: this.#row.instrument, window });
+    const { scope, window_ms } = this.#snapshot;
+    const barMs = roundLengthMs(window_ms, WIDTH, candleLengths(scope));
+    const asked = { ...scope.parameters, instrument: this.#row.instrument, interval: `${barMs}ms` };
+    const { bars } = await get("bars", asked);
+    if (scope.key !== this.#snapshot.scope.key) return this.fetchPast();
     this.#hasPast = true;
     if (!this.#row.count) return;
-    this.#points = this.#between(bars.map((bar) => [bar.timestamp + 999, bar.close]));
+    this.#points = this.#between(bars.map((bar) => [bar.timestamp + barMs - 1, bar.close]));
     this.#draw();
   }
 
@@ -68,20 +73,22 @@ export class Sparkline {
   }
 
   #draw() {
-    const prices = this.#points.map(([, price]) => price);
+    const base = (this.#snapshot.scope.isSession ? this.#row.previous : null) ?? this.#row.open;
+    const prices = [base, ...this.#points.map(([, price]) => price)];
     const [low, high] = [Math.min(...prices), Math.max(...prices)];
     const { as_of, window_ms } = this.#snapshot;
-    const x = (at) => Math.min(WIDTH, WIDTH * (1 - (as_of - at) / window_ms)).toFixed(1);
+    const x = (at) => Math.min(WIDTH, WIDTH * (1 - (as_of - at) / (window_ms || 1))).toFixed(1);
     const share = (price) => (high > low ? (high - price) / (high - low) : 0.5);
     const y = (price) => (MARGIN + share(price) * (HEIGHT - 2 * MARGIN)).toFixed(1);
     // More points than pixels would blur the line. The ends always stay.
     const slot = (index) => Math.floor((this.#points[index]?.[0] * WIDTH) / window_ms);
     const isCrowded = this.#points.length > WIDTH;
-    const points = this.#points
-      .filter((_, index) => !isCrowded || index === 0 || slot(index) !== slot(index + 1))
-      .map(([at, price]) => `${x(at)},${y(price)}`);
+    this.#points = this.#points.filter(
+      (_, index) => !isCrowded || index === 0 || slot(index) !== slot(index + 1),
+    );
+    const points = this.#points.map(([at, price]) => `${x(at)},${y(price)}`);
     this.#line.setAttribute("points", points.join(" "));
-    for (const end of ["y1", "y2"]) this.#baseline.setAttribute(end, y(this.#row.open));
+    for (const end of ["y1", "y2"]) this.#baseline.setAttribute(end, y(base));
     this.element.setAttribute("class", `sparkline ${direction(this.#row.change)}`);
   }
 }

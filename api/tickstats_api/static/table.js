@@ -6,9 +6,12 @@ import { decimalsOf, direction } from "./format.js";
 import { watched } from "./preferences.js";
 import { Sparkline } from "./sparkline.js";
 
-// Rows stay in place for this long after the user has aimed at one.
+// Rows stay in place for this long while the user aims at one, and the page says so.
 const HOLD_MS = 3_000;
 const reducedMotion = matchMedia("(prefers-reduced-motion: reduce)");
+
+/** Names may differ anywhere, so a long one is never cut. It wraps, after a colon if it can. */
+const breakable = (name) => name.split(/(?<=:)/).flatMap((part, at) => (at ? [html("wbr"), part] : part));
 
 class Row {
   #cells = {};
@@ -18,7 +21,7 @@ class Row {
 
   constructor(name) {
     this.name = name;
-    this.button = html("button", { type: "button", title: name }, html("bdi", {}, name));
+    this.button = html("button", { type: "button", "aria-label": name }, html("bdi", {}, ...breakable(name)));
     for (const { field } of COLUMNS) {
       this.#cells[field] =
         field === "instrument"
@@ -30,7 +33,7 @@ class Row {
   }
 
   update(row, snapshot) {
-    this.#decimals = Math.max(this.#decimals, decimalsOf(row));
+    this.#decimals = decimalsOf(row, this.#decimals);
     for (const { field, text } of COLUMNS) {
       if (text) setText(this.#cells[field], text(row, this.#decimals));
     }
@@ -51,7 +54,10 @@ export class Table {
   #headings = new Map();
   #rows = [];
   #selected = "";
-  #heldUntil = 0;
+  #ranked = [];
+  #list = null;
+  #hold = null;
+  #mayHold = true;
 
   constructor({ onSelect, onSort }) {
     for (const { field, heading } of COLUMNS) {
@@ -64,12 +70,20 @@ export class Table {
     }
     byId("headings").append(...this.#headings.values());
 
-    for (const type of ["pointermove", "pointerdown", "keydown"]) {
-      this.#body.addEventListener(type, () => (this.#heldUntil = performance.now() + HOLD_MS));
-    }
+    // One pause for each visit or click, however long the pointer keeps moving.
+    this.#body.addEventListener("pointermove", ({ pointerType }) => {
+      if (pointerType !== "mouse" || !this.#mayHold || this.#hold) return;
+      this.#mayHold = false;
+      this.#hold = setTimeout(() => this.#release(), HOLD_MS);
+    });
+    this.#body.addEventListener("pointerleave", () => {
+      this.#mayHold = true;
+      this.#release();
+    });
     this.#body.addEventListener("click", ({ target }) => {
       const row = this.#rows[this.#indexOf(target)];
       if (!row) return;
+      this.#mayHold = true;
       row.button.focus({ preventScroll: true });
       onSelect(row.name, { reveal: true });
     });
@@ -90,25 +104,43 @@ export class Table {
     return this.#rows[0]?.name;
   }
 
-  showSort(sort) {
-    for (const [field, cell] of this.#headings) {
+  revealSelected() {
+    this.#rows.find((row) => row.name === this.#selected)?.element.scrollIntoView({ block: "nearest" });
+  }
+
+  showSort(sort, { isSession }) {
+    for (const { field, heading, inSession } of COLUMNS) {
+      const cell = this.#headings.get(field);
       cell.ariaSort = sort === field ? "ascending" : sort === `-${field}` ? "descending" : null;
+      if (inSession) setText(cell.firstChild, isSession ? inSession : heading);
     }
   }
 
-  /** Lets the next page take its true order at once. */
-  release() {
-    this.#heldUntil = 0;
+  #release() {
+    clearTimeout(this.#hold);
+    this.#hold = null;
+    this.#showRanked();
   }
 
   showPage(snapshot) {
-    const known = new Map(this.#rows.map((row) => [row.name, row]));
-    const ranked = snapshot.instruments.map((figures) => {
+    const known = new Map([...this.#ranked, ...this.#rows].map((row) => [row.name, row]));
+    this.#ranked = snapshot.instruments.map((figures) => {
       const row = known.get(figures.instrument) ?? new Row(figures.instrument);
       row.update(figures, snapshot);
       return row;
     });
-    this.#arrange(performance.now() < this.#heldUntil ? this.#inOldPlaces(ranked) : ranked);
+    if (snapshot.list === this.#list) this.#showRanked();
+    else this.#release();
+    this.#list = snapshot.list;
+  }
+
+  #showRanked() {
+    const ranked = this.#ranked;
+    if (!this.#hold) this.#arrange(ranked);
+    const rows = this.#rows;
+    byId("held").hidden = rows.length === ranked.length && rows.every((row, at) => row === ranked[at]);
+    // A row that has left the page gets no more figures.
+    for (const row of rows) row.element.classList.toggle("gone", !ranked.includes(row));
     this.showSelected(this.#selected);
   }
 
@@ -122,18 +154,13 @@ export class Table {
     for (const row of this.#rows) {
       row.element.ariaCurrent = row.name === name ? "true" : null;
       row.element.classList.toggle("watched", watched.has(row.name));
+      row.button.ariaDescription = watched.has(row.name) ? "watched" : null;
       row.button.tabIndex = row === stop ? 0 : -1;
     }
   }
 
   #indexOf(node) {
     return this.#rows.findIndex((row) => row.element.contains(node));
-  }
-
-  #inOldPlaces(ranked) {
-    const newcomers = ranked.filter((row) => !this.#rows.includes(row));
-    const places = this.#rows.map((row) => (ranked.includes(row) ? row : newcomers.shift()));
-    return [...places.filter(Boolean), ...newcomers];
   }
 
   #arrange(rows) {

@@ -2,13 +2,21 @@
 
 import { byId, html } from "./dom.js";
 
-const TICK = `'{"instrument": "IBM.N", "amount": 214.7, "size": 100, "timestamp": '$(date +%s)'}'`;
+const TICK = `'{"instrument": "IBM.N", "price": 214.7, "size": 100, "timestamp": '$(date +%s)'}'`;
 
 const shellWord = (text) =>
   /^[\w.:/-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`;
 
-function* recipes({ writes, topics }) {
+function* recipes({ writes, topics, own_format, embedded_broker }) {
   const topic = shellWord(topics[0]);
+  const brokers = embedded_broker ?? '"$BROKERS"';
+  const where = embedded_broker ? "on the service's machine" : "with $BROKERS set to your broker's address";
+  if (!own_format) {
+    // A tick in our format would be junk in someone else's topic.
+    const names = topics.map((name) => `--topic ${shellWord(name)}`).join(" ");
+    yield [`See what the feed is sending, ${where}`, `tickstats check --brokers ${brokers} ${names}`];
+    return;
+  }
   if (writes !== "off") {
     const lines = [
       `curl -i ${shellWord(new URL("ticks", location).href)}`,
@@ -18,11 +26,8 @@ function* recipes({ writes, topics }) {
     ];
     yield ["Over HTTP", lines.join(" \\\n  ")];
   }
-  yield [
-    "Straight to Kafka, with $BROKERS set to your broker's address",
-    `echo ${TICK} |\n  kcat -P -b "$BROKERS" -t ${topic}`,
-  ];
-  yield ["Or a whole simulated market", `tickstats simulate --brokers "$BROKERS" --topic ${topic}`];
+  yield [`Straight to Kafka, ${where}`, `echo ${TICK} |\n  kcat -P -b ${brokers} -t ${topic}`];
+  yield ["Or a whole simulated market", `tickstats simulate --brokers ${brokers} --topic ${topic}`];
 }
 
 function card([title, command]) {
