@@ -70,11 +70,9 @@ def test_a_foreign_feed_is_offered_nothing_that_writes(page, serve, kafka):
 
     expect(page.locator("#welcome")).to_be_visible()
     [command] = page.locator("#welcome pre").all_inner_texts()
-    assert command.startswith("tickstats check ")
-    program = shlex.quote(str(find_program("tickstats")))
-    assert "BTCUSDT" in run_in_shell(
-        command.replace("tickstats", program, 1), BROKERS=kafka.address
-    )
+    find_program("kcat")
+    assert command.startswith("kcat -C ")
+    assert "BTCUSDT" in run_in_shell(command, BROKERS=kafka.address)
 
 
 def test_a_part_whose_requests_fail_is_marked_stale(page, service, expected_errors):

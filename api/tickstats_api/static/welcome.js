@@ -13,8 +13,8 @@ function* recipes({ writes, topics, own_format, embedded_broker }) {
   const where = embedded_broker ? "on the service's machine" : "with $BROKERS set to your broker's address";
   if (!own_format) {
     // A tick in our format would be junk in someone else's topic.
-    const names = topics.map((name) => `--topic ${shellWord(name)}`).join(" ");
-    yield [`See what the feed is sending, ${where}`, `tickstats check --brokers ${brokers} ${names}`];
+    const commands = topics.map((name) => `kcat -C -e -o -5 -b ${brokers} -t ${shellWord(name)}`);
+    yield [`See the feed's latest messages, ${where}`, commands.join("\n")];
     return;
   }
   if (writes !== "off") {
