@@ -7,8 +7,9 @@ FLOORS := .cache/floors
 NPM := $(if $(CI),npm,$(shell command -v npm))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 LANE := $(wildcard consumer/tickstats/_compiled/*.pyx consumer/tickstats/_compiled/*.pxi)
+FALLBACK_TESTS := tests/kafka/test_log.py tests/engine/test_rounding.py tests/engine/test_sliding.py
 
-.PHONY: help demo compile fuzz test lint floors format bench soak constraints clean
+.PHONY: help demo compile fuzz fallback test lint floors format bench soak constraints clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
@@ -32,6 +33,9 @@ lint: $(VENV)/.dev $(if $(NPM),node_modules/.package-lock.json) ## Run ruff, cyt
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(if $(NPM),node_modules/.bin/eslint,@echo "Skipped ESLint, which needs npm.")
+
+fallback: $(VENV)/.dev ## Run a short set of tests on the Python lane
+	TICKSTATS_COMPILED=0 $(BIN)/pytest $(FALLBACK_TESTS) $(ARGS)
 
 floors: $(VENV)/.dev ## Run the product on the lowest versions that pyproject.toml allows
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
