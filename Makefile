@@ -7,7 +7,10 @@ FLOORS := .cache/floors
 NPM := $(if $(CI),npm,$(shell command -v npm))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 LANE := $(wildcard consumer/tickstats/_compiled/*.pyx consumer/tickstats/_compiled/*.pxi)
-FALLBACK_TESTS := tests/kafka/test_log.py tests/engine/test_rounding.py tests/engine/test_sliding.py
+FALLBACK_TESTS := tests/kafka/test_log.py tests/engine/test_rounding.py tests/engine/test_sliding.py \
+	tests/kafka/test_serving.py::test_answers_are_exact_live_after_a_kill_and_on_a_second_copy \
+	tests/kafka/test_topic_faults.py::test_aborted_ticks_never_count_and_an_open_transaction_is_lag \
+	$(foreach seed,0 1 2 3,'tests/service/test_simulation.py::test_every_complete_answer_equals_the_oracle[$(seed)]')
 
 .PHONY: help demo compile fuzz fallback test lint floors format bench soak constraints clean
 

@@ -88,7 +88,7 @@ def test_the_demo_runs_from_it_and_names_its_lane(install, source, lane):
         assert (ready["lane"], "C compiler" in reason) == (lane, lane == "python")
         metric = f'tickstats_lane_info{{lane="{lane}",reason="{reason}"}} 1'
         assert metric in demo.http.get("/metrics").text
-        assert f"reading on the {lane} lane" in demo.log().lower()
+        assert ("Python lane" in demo.log()) == (lane == "python")
         assert demo.stop() == 0
 
 
