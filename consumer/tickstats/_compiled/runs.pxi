@@ -59,7 +59,7 @@ cdef class Store:
         free(self.entries)
         free(self.letters)
 
-    cdef inline Text copy(self, const char* start, size_t length) noexcept:
+    cdef inline Text copy(self, const char* start, size_t length) noexcept nogil:
         if not start:
             return Text(NULL, 0)
         memcpy(self.unused, start, length)
@@ -67,7 +67,7 @@ cdef class Store:
         self.unused += length + 1
         return Text(self.unused - length - 1, length)
 
-    cdef inline Entry* put(self, Py_ssize_t place, Message* message) noexcept:
+    cdef inline Entry* put(self, Py_ssize_t place, Message* message) noexcept nogil:
         cdef Entry* entry = &self.entries[place]
         entry.offset = message.offset
         entry.key = self.copy(message.key, message.key_len)
@@ -210,13 +210,15 @@ cdef class Drain:
             return self.split(messages, count, max_run_bytes)
         finally:
             for place in range(count):
-                self.destroy(messages[place])
+                if messages[place]:
+                    self.destroy(messages[place])
             free(messages)
 
     cdef list split(self, Message** messages, Py_ssize_t count, size_t max_run_bytes):
         cdef Py_ssize_t start = 0, end
         cdef Message* first
         cdef size_t size
+        cdef Store store
         cdef list parts = []
         while start < count:
             first, end = messages[start], start + 1
@@ -232,20 +234,25 @@ cdef class Drain:
                     size += messages[end].len + messages[end].key_len
                     end += 1
                 store = Store(topic, first.partition, end - start, size)
-                run = self.fill(store, messages + start, end - start)
-                parts.append((topic, first.partition, run, size))
+                run = self.move(store, messages + start, end - start)
+                parts.append((topic, store.partition, run, size))
             start = end
         return parts
 
-    cdef Run fill(self, Store store, Message** messages, Py_ssize_t count):
+    cdef Run move(self, Store store, Message** messages, Py_ssize_t count):
+        """Copies the messages, and destroys them."""
         cdef Py_ssize_t place
         cdef Entry* entry
         for place in range(count):
-            entry = store.put(place, messages[place])
-            entry.time_ms = self.timestamp(messages[place], &entry.time_kind)
-            entry.epoch = self.leader_epoch(messages[place])
-            if not entry.value.start:
-                store.headers[entry.offset] = self.headers_of(messages[place])
+            if not messages[place].payload:
+                store.headers[messages[place].offset] = self.headers_of(messages[place])
+        with nogil:
+            for place in range(count):
+                entry = store.put(place, messages[place])
+                entry.time_ms = self.timestamp(messages[place], &entry.time_kind)
+                entry.epoch = self.leader_epoch(messages[place])
+                self.destroy(messages[place])
+                messages[place] = NULL
         return run_of(store, store.entries, count)
 
     cdef list headers_of(self, Message* message):

@@ -243,7 +243,7 @@ class Tier:
             return bucket
         # Sized like those before it, as growing a table costs more than filling it. The latest of
         # them may be unfinished.
-        before = [self.buckets.get(start_ms - age * self.length_ms) for age in (1, 2, 3)]
+        before = [self.buckets.get(start_ms - age * self.length_ms) for age in range(1, 9)]
         most = max((one.by_series.places.count for one in before if one), default=0)
         tight = self.length_ms > SECOND_MS
         expected = min(most, newcomers) if tight else min(most + most // 16, 128 * newcomers)

@@ -9,6 +9,7 @@ import ctypes
 import functools
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
 from itertools import groupby
 from typing import Any, NamedTuple, Protocol, cast
@@ -22,6 +23,7 @@ from tickstats._service.log import Partition
 
 MAX_BATCH_BYTES = 1_000_000  # or one record, if that is larger
 _METADATA_TIMEOUT_S = 1
+_WORTH_A_THREAD = 500  # records
 
 
 class Piece(NamedTuple):
@@ -168,6 +170,8 @@ _ON_ERROR = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p, c_void_p)(lambda *
 
 
 class CompiledClient:
+    """In a backlog, a thread drains the next batch while the caller works on the last."""
+
     def __init__(self, config: Config) -> None:
         self._lib, self._drain = lib, _ = _librdkafka()
         problem, conf = ctypes.create_string_buffer(_ERROR_TEXT_BYTES), lib.rd_kafka_conf_new()
@@ -187,6 +191,9 @@ class CompiledClient:
         lib.rd_kafka_set_log_queue(self._handle, None)
         lib.rd_kafka_poll_set_consumer(self._handle)
         self._queue = lib.rd_kafka_queue_get_consumer(self._handle)
+        self._thread = ThreadPoolExecutor(1, "drain")
+        self._draining: Future[list[Piece]] | None = None
+        self._drained: list[Piece] = []
 
     def learn(self, topic: str) -> None:
         lib, answer = self._lib, c_void_p()
@@ -200,16 +207,34 @@ class CompiledClient:
             lib.rd_kafka_metadata_destroy(answer)
 
     def start(self, offsets: Mapping[Partition, int]) -> None:
+        self._finish_draining()
         with self._listed(offsets) as (listed, entries):
             for partition, offset in offsets.items():
                 entries[partition].offset = offset
             self._check(self._lib.rd_kafka_incremental_assign(self._handle, listed))
 
     def stop(self, partitions: Iterable[Partition]) -> None:
-        with self._listed(partitions) as (listed, _):
+        self._finish_draining()
+        with self._listed(partitions) as (listed, stopped):
+            self._drained = [piece for piece in self._drained if piece.partition not in stopped]
             self._check(self._lib.rd_kafka_incremental_unassign(self._handle, listed))
 
     def fetch(self, count: int, timeout_s: float) -> list[Piece]:
+        self._finish_draining()
+        pieces, self._drained = self._drained or self._take(count, timeout_s), []
+        records = sum([len(piece.records) for piece in pieces])
+        # Records that turn out large must first lower the caller's count.
+        is_small = sum([piece.nbytes for piece in pieces]) <= 2 * MAX_BATCH_BYTES
+        if records >= _WORTH_A_THREAD and is_small:
+            self._draining = self._thread.submit(self._take, count, 0)
+        return pieces
+
+    def _finish_draining(self) -> None:
+        if draining := self._draining:
+            self._draining = None
+            self._drained = draining.result()
+
+    def _take(self, count: int, timeout_s: float) -> list[Piece]:
         pieces = []
         taken = self._drain.take(self._queue, count, int(1_000 * timeout_s), MAX_BATCH_BYTES)
         for topic, number, content, about in taken:
@@ -221,12 +246,17 @@ class CompiledClient:
         return pieces
 
     def positions(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        if (
+            self._draining or self._drained
+        ):  # librdkafka's positions are past records that nobody has seen yet.
+            return {}
         with self._listed(partitions) as (listed, entries):
             if code := self._lib.rd_kafka_position(self._handle, listed):
                 raise KafkaException(KafkaError(code))
             return {partition: entry.offset for partition, entry in entries.items()}
 
     def close(self) -> None:
+        self._thread.shutdown()
         self._lib.rd_kafka_consumer_close(self._handle)
         self._lib.rd_kafka_queue_destroy(self._queue)
         self._lib.rd_kafka_destroy(self._handle)
