@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from tests.compiled.messages import DEDUPES, FEEDS, Lanes, make_records
-from tests.formats.decoding import encode, format_for, record, rows, tick
+from tests.formats.decoding import T, encode, format_for, record, rows, tick
 from tests.support.waiting import wait_until
 from tickstats import _compiled
 
@@ -52,3 +52,11 @@ def test_a_mapping_that_the_scanner_has_no_room_for_is_read_all_the_same():
     decoder = format_for("--field amount=" + ".".join("a" * 12)).run_decoder()
     run = _compiled.extension.Run.of([record(tick() | message)])
     assert decoder.decode(run).ticks.prices.tolist() == [5]
+
+
+def test_a_trade_with_a_bad_exchange_has_no_id_whatever_its_neighbours_hold():
+    trade = {"ev": "T", "sym": "A", "p": 1, "t": T, "i": 108, "x": 4}
+    lanes, bad = Lanes("--format polygon", True), record(trade | {"trfi": 0.5})
+    for records in ([bad], [bad, record(trade | {"x": True})]):
+        lanes.compare(records)
+        assert lanes.compiled.decode(records).trade_ids[0] is None

@@ -71,6 +71,29 @@ def test_a_move_hands_out_nothing_from_before_and_leaves_others_alone(kafka, ope
         assert (reader.wait(10, 0.2).runs, reader.positions()) == ([], {other: 300})
 
 
+def test_in_a_backlog_no_position_or_move_is_overtaken_by_what_was_fetched_ahead(kafka, open_log):
+    partitions = fill(kafka, [20_000, 20_000])
+    with contextlib.closing(open_log(partitions[0].topic)[0].reader()) as reader:
+        expected, moves = dict.fromkeys(partitions, 0), [3_000, 11_000, 50, 19_000]
+        reader.assign(expected)
+
+        def read_on():
+            batch = reader.wait(2_000, 0.1)
+            for run in batch.runs:
+                partition, start = partitions[run[0].partition()], run[0].offset()
+                assert [r.offset() for r in run] == list(range(start, start + len(run)))
+                assert start == expected[partition]
+                expected[partition] += len(run)
+            assert reader.positions() == expected
+            if moves and batch.record_count() > 1_000:
+                expected[partition] = moves.pop()
+                reader.assign({partition: expected[partition]})
+            return set(expected.values()) == {20_000}
+
+        wait_until(read_on)
+        assert not moves
+
+
 def test_a_batch_is_bounded_by_bytes(kafka, open_log):
     (partition,) = fill(kafka, [100], b" " * 300_000, compression_type="zstd")
     with contextlib.closing(open_log(partition.topic)[0].reader()) as reader:

@@ -295,4 +295,6 @@ class TradeReader:
                 trade_id if scope is None or trade_id in (None, "") else f"{scope}:{trade_id}"
                 for scope, trade_id in zip(scopes, ids, strict=True)
             ]
+        if check.faults:  # Half of an id could be another trade's whole one.
+            return [None if row in check.faults else one for row, one in enumerate(ids)]
         return ids

@@ -246,11 +246,10 @@ class CompiledClient:
         return pieces
 
     def positions(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
-        if (
-            self._draining or self._drained
-        ):  # librdkafka's positions are past records that nobody has seen yet.
-            return {}
-        with self._listed(partitions) as (listed, entries):
+        self._finish_draining()
+        # For these, librdkafka's positions are past records that nobody has seen yet.
+        unseen = {piece.partition for piece in self._drained}
+        with self._listed(set(partitions) - unseen) as (listed, entries):
             if code := self._lib.rd_kafka_position(self._handle, listed):
                 raise KafkaException(KafkaError(code))
             return {partition: entry.offset for partition, entry in entries.items()}
