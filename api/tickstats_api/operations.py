@@ -21,6 +21,8 @@ _HEADERS = {
     "Tickstats-As-Of": ("integer", "The instant at which the window ends, in epoch milliseconds."),
     "Tickstats-From": ("integer", "The oldest timestamp that the answer covers."),
     "Tickstats-Lag-Ms": ("integer", "The age of the newest end offsets that have been applied."),
+    "Tickstats-Closed": ("boolean", "With `as_of`: whether a bar that ends there is closed."),
+    "Tickstats-Offsets": ("string", "With `offsets=true`: where the answer stood in the log."),
     "Tickstats-Age-Ms": ("integer", "The tick's age."),
     "Retry-After": ("integer", "Seconds to wait."),
 }
@@ -143,7 +145,7 @@ class _Describer:
         if reply.body is not None:
             described["content"] = {reply.media_type: {"schema": self._schema(reply.body)}}
         if reply.headers:
-            described["headers"] = {name: _header(*_HEADERS[name]) for name in reply.headers}
+            described["headers"] = {name: _header(name) for name in reply.headers}
         return described
 
     def _schema(self, body: Any) -> Json:
@@ -154,8 +156,10 @@ class _Describer:
         return schemas[0] if len(schemas) == 1 else {"oneOf": schemas}
 
 
-def _header(kind: str, description: str) -> Json:
-    return {"description": description, "required": True, "schema": {"type": kind}}
+def _header(name: str) -> Json:
+    kind, description = _HEADERS[name]
+    is_always_there = name not in ("Tickstats-Closed", "Tickstats-Offsets")
+    return {"description": description, "required": is_always_there, "schema": {"type": kind}}
 
 
 def _parameters(operation: Operation) -> list[Json]:

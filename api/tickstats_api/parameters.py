@@ -43,6 +43,7 @@ class Query:
     resolution: int | None = None
     max_lag: int | None = None
     allow_stale: bool = False
+    offsets: bool = False
     decimals: int | None = None
     prefix: str | None = None
     search: str | None = None
@@ -137,6 +138,7 @@ WINDOWED = (
     ),
     Parameter("max_lag", "A tighter limit than `--max-lag`.", _DURATION, parse_duration_ms),
     _flag("allow_stale", "Give an incomplete answer rather than a 503."),
+    _flag("offsets", "Add `Tickstats-Offsets`, with which `tickstats query` gives this answer."),
 )
 DECIMALS = _whole_number("decimals", "Give the amounts as text, rounded half up.", MAX_DECIMALS)
 LISTING = (

@@ -37,7 +37,14 @@ from tickstats_api.parameters import (
 )
 from tickstats_api.problems import BAD_PARAMETER, BUSY, INCOMPLETE, ProblemError
 
-ANSWER_HEADERS = ("Tickstats-Complete", "Tickstats-As-Of", "Tickstats-Lag-Ms", "Tickstats-From")
+ANSWER_HEADERS = (
+    "Tickstats-Complete",
+    "Tickstats-As-Of",
+    "Tickstats-Lag-Ms",
+    "Tickstats-From",
+    "Tickstats-Closed",
+    "Tickstats-Offsets",
+)
 _MARKET = Totals()
 
 _FIGURES = [(one.name, one.type) for one in msgspec.structs.fields(InstrumentStatistics)]
@@ -63,6 +70,7 @@ class Instruments(msgspec.Struct):
     complete: bool
     total: int
     instruments: list[InstrumentStatistics]
+    offsets: str | msgspec.UnsetType = msgspec.UNSET  # as in the header, which an event cannot have
 
 
 class Bars(msgspec.Struct):
@@ -130,7 +138,7 @@ class Reads:
     async def snapshot(self, query: Query) -> Snapshot:
         """What /instruments gives, also when it is incomplete."""
         answer, headers = await self._ask(_listing_of(query), query, allow_stale=True)
-        return Snapshot(Instruments(*_standing(answer, headers), *answer.value), headers)
+        return Snapshot(_page_of(answer, headers), headers)
 
     async def headers_before_snapshot(self, query: Query) -> dict[str, str]:
         """Checks a listing's parameters and says where things stand, without waiting for a turn."""
@@ -152,7 +160,7 @@ class Reads:
 
     async def _instruments(self, request: Request, query: Query) -> Response:
         answer, headers = await self._ask(_listing_of(query), query)
-        return json_response(Instruments(*_standing(answer, headers), *answer.value), 200, headers)
+        return json_response(_page_of(answer, headers), 200, headers)
 
     async def _instrument(self, request: Request, query: Query) -> Response:
         answer, headers = await self._ask(Watchlist((_named_in_path(request),)), query)
@@ -169,11 +177,15 @@ class Reads:
         self, subject: Subject, query: Query, *, allow_stale: bool = False
     ) -> tuple[Answer, dict[str, str]]:
         try:
-            answer = await self._service.ask(subject, _window_of(query))
+            answer = await self._service.ask(subject, _window_of(query), query.offsets)
         except (BadQueryError, TooBusyError) as error:
             raise _problem_of(error) from None
         reason = answer.completeness.shortfall(self._service.settings, query.max_lag)
         headers = _headers(answer.edges, answer.completeness.lag_ms, reason is None)
+        if query.as_of is not None:
+            headers["Tickstats-Closed"] = "true" if answer.is_closed else "false"
+        if answer.offsets:
+            headers["Tickstats-Offsets"] = answer.offsets
         if reason is not None and not (allow_stale or query.allow_stale):
             raise ProblemError(INCOMPLETE, reason, headers)
         return answer, headers
@@ -202,6 +214,11 @@ def _is_complete(headers: dict[str, str]) -> bool:
 def _standing(answer: Answer, headers: dict[str, str]) -> tuple[int, int, int, bool]:
     edges = answer.edges
     return edges.as_of_ms, edges.window_ms, answer.completeness.lag_ms, _is_complete(headers)
+
+
+def _page_of(answer: Answer, headers: dict[str, str]) -> Instruments:
+    total, rows = answer.value
+    return Instruments(*_standing(answer, headers), total, rows, answer.offsets or msgspec.UNSET)
 
 
 def _window_of(query: Query) -> Window:

@@ -56,15 +56,21 @@ def _speed(text: str) -> float:
     return speed
 
 
-_READ_OPTIONS = (
-    click.option(
-        "--timezone",
-        type=_timezone,
-        default="UTC",
-        show_default=True,
-        metavar="ZONE",
-        help="The zone of times that have no offset.",
-    ),
+_timezone_option = click.option(
+    "--timezone",
+    type=_timezone,
+    default="UTC",
+    show_default=True,
+    metavar="ZONE",
+    help="The zone of times that have no offset.",
+)
+_dedupe_option = click.option(
+    "--dedupe",
+    type=click.Choice(get_args(Identity)),
+    help="Count only the first trade of each instrument with this field's value.",
+)
+LAYOUT_FLAGS = ("time_format", "decimal_mark", "encoding", "skip_bad")
+_LAYOUT_OPTIONS = (
     click.option(
         "--time-format",
         type=_time_format,
@@ -81,11 +87,6 @@ _READ_OPTIONS = (
         type=_encoding,
         metavar="NAME",
         help="For text that is not UTF-8, UTF-16 or UTF-32.",
-    ),
-    click.option(
-        "--dedupe",
-        type=click.Choice(get_args(Identity)),
-        help="Count only the first trade of each instrument with this field's value.",
     ),
     click.option("--skip-bad", is_flag=True, help="Count rows that cannot be read, and go on."),
 )
@@ -111,15 +112,19 @@ def file_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def with_reading(*args: Any, format: Format, **given: Any) -> Any:
-        names = ("timezone", "time_format", "decimal_mark", "encoding", "skip_bad")
+        names = ("timezone", *LAYOUT_FLAGS)
         format = replace(format, dedupe=given.pop("dedupe"))
         reading = ReadOptions(format, **{name: given.pop(name) for name in names})
         return command(*args, reading=reading, **given)
 
-    decorated: Command = with_reading
-    for option in reversed(_READ_OPTIONS):
-        decorated = option(decorated)
-    return mapping_options(decorated)
+    return mapping_options(_timezone_option(_dedupe_option(layout_options(with_reading))))
+
+
+def layout_options(command: Command) -> Command:
+    """The flags that a topic has no use for."""
+    for option in reversed(_LAYOUT_OPTIONS):
+        command = option(command)
+    return command
 
 
 @contextmanager
@@ -131,7 +136,7 @@ def open_recording(
 
     if needs is not Needs.TICKS:
         _refuse_idle_flags(reading.format)
-    with _progress(show_progress and sys.stderr.isatty()) as progress:
+    with progress_bar(show_progress and sys.stderr.isatty()) as progress:
         listener = Listener(lambda text: print(text, file=sys.stderr), progress)
         with Recording(file, reading, needs, listener) as recording:
             yield recording
@@ -155,7 +160,7 @@ def _refuse_idle_flags(format: Format) -> None:
 
 
 @contextmanager
-def _progress(is_shown: bool) -> Iterator[Callable[[int, float | None], None]]:
+def progress_bar(is_shown: bool) -> Iterator[Callable[[int, float | None], None]]:
     if not is_shown:
         yield lambda rows, fraction: None
         return

@@ -12,7 +12,10 @@ from typing import Any
 
 import click
 
+from tickstats import _compiled
 from tickstats._clock import Clock
+from tickstats._interface import Settings
+from tickstats._kafka.clients import why_no_compiled_client
 from tickstats._kafka.settings import KafkaSettings, Tokens
 from tickstats_cli.parameters import TEXT_PER_LINE
 from tickstats_cli.process import hide_secrets, without_secrets
@@ -93,6 +96,15 @@ def require_brokers(kafka: KafkaSettings | None) -> KafkaSettings:
     if kafka is None:
         raise click.UsageError("Say where Kafka is, with --brokers HOST:PORT.")
     return kafka
+
+
+def why_python_lane(kafka: KafkaSettings, settings: Settings) -> str:
+    _compiled.insist(problem := why_no_compiled_client())
+    if kafka.tokens:
+        return "the compiled lane cannot call --oauth-callback; sasl.oauthbearer.method=oidc works"
+    if any(settings.format_of(topic).registry for topic in settings.topics):
+        return "the compiled lane reads only plain JSON, and --schema-registry is set"
+    return problem
 
 
 def topic_name(name: str) -> str:

@@ -9,7 +9,17 @@ from click.core import ParameterSource
 from tickstats._errors import TickstatsError
 from tickstats_cli.process import configure_logs, without_secrets
 
-_COMMANDS = ["demo", "serve", "simulate", "check", "summarize", "rolling", "publish"]
+_COMMANDS = [
+    "demo",
+    "serve",
+    "simulate",
+    "check",
+    "summarize",
+    "rolling",
+    "publish",
+    "query",
+    "emit",
+]
 
 
 class _Commands(click.Group):

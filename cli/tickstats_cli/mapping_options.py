@@ -199,6 +199,16 @@ def topic_format_options(command: Command) -> Command:
     return _with_format(command, _MAPPING_OPTIONS + _TOPIC_OPTIONS, FORMAT_FLAGS, topic_format)
 
 
+def file_or_topic_format_options(command: Command) -> Command:
+    """The same for a command whose FILE, if given, may have columns in place of paths."""
+    return _with_format(
+        command,
+        _MAPPING_OPTIONS + _TOPIC_OPTIONS,
+        FORMAT_FLAGS,
+        lambda given: topic_format(given, has_paths=not click.get_current_context().params["file"]),
+    )
+
+
 def _with_format(
     command: Command,
     options: tuple[Callable[[Command], Command], ...],
@@ -225,10 +235,11 @@ def _mapping_format(given: dict[str, Any]) -> Format:
     return Format(given["format"], flags.with_fields(given["field"]))
 
 
-def topic_format(given: dict[str, Any]) -> Format:
+def topic_format(given: dict[str, Any], *, has_paths: bool = True) -> Format:
     """From the parsed values of FORMAT_FLAGS."""
     format = _mapping_format(given)
-    check_paths(format)
+    if has_paths:
+        check_paths(format)
     if given["dedupe"] == "trade_id" and format.preset != OWN_FORMAT:
         _require_trade_id(format)
     registry = _registry(given["schema_registry"], given["schema_registry_setting"])

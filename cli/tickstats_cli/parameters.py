@@ -24,6 +24,18 @@ BYTES = _Quantity("size", parse_bytes)
 PORT = click.IntRange(0, 65_535)
 
 
+def positive_duration_ms(text: str) -> int:
+    if not (duration_ms := parse_duration_ms(text)):
+        raise ValueError("it must be more than 0")
+    return duration_ms
+
+
+def whole_seconds_ms(text: str) -> int:
+    if (duration_ms := positive_duration_ms(text)) % 1_000:
+        raise ValueError(f"{text} is not a whole number of seconds")
+    return duration_ms
+
+
 class _TextPerLine(click.types.StringParamType):
     """For a repeated flag whose values may hold spaces: its variable has one value a line."""
 

@@ -12,12 +12,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from tickstats import _compiled
 from tickstats._clock import Clock
 from tickstats._errors import TickstatsError
 from tickstats._interface import Group, Service, Settings
 from tickstats._kafka.admin import TopicPlan
-from tickstats._kafka.clients import why_no_compiled_client
 from tickstats._kafka.group import KafkaGroup, commit_offsets
 from tickstats._kafka.log import KafkaLog
 from tickstats._kafka.producer import Feed, KafkaSink, publish
@@ -25,6 +23,7 @@ from tickstats._kafka.settings import KafkaSettings
 from tickstats_api.app import create_app
 from tickstats_api.backend import Backend
 from tickstats_api.server import serve_until
+from tickstats_cli.kafka_options import why_python_lane
 from tickstats_cli.process import on_stop_signal, without_secrets
 
 _SAMPLE_EVERY_S = 0.2
@@ -83,7 +82,7 @@ async def _run(plan: Plan, listener: socket.socket) -> None:
     settings, clock, stop = plan.settings, Clock(), asyncio.Event()
     loop = asyncio.get_running_loop()
     on_stop_signal(lambda: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
-    why_python = _why_python_lane(plan)
+    why_python = why_python_lane(plan.kafka, settings)
     if why_python:
         logger.warning("Reading on the Python lane, which is slower: %s", why_python)
     else:
@@ -124,15 +123,6 @@ async def _run(plan: Plan, listener: socket.socket) -> None:
         for job in jobs:
             job.cancel()
     logger.info("Stopped")
-
-
-def _why_python_lane(plan: Plan) -> str:
-    _compiled.insist(problem := why_no_compiled_client())
-    if plan.kafka.tokens:
-        return "the compiled lane cannot call --oauth-callback; sasl.oauthbearer.method=oidc works"
-    if any(plan.settings.format_of(topic).registry for topic in plan.settings.topics):
-        return "the compiled lane reads only plain JSON, and --schema-registry is set"
-    return problem
 
 
 def _why_no_writes(plan: Plan) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +20,9 @@ class Aggregate:
     min_timestamp: Any
     max_timestamp: Any
     average: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
 
 
 class Aggregator:

@@ -16,6 +16,7 @@ from tickstats._engine.ranking import FILTER_PATTERN, SORTS, Filter, Order
 from tickstats._engine.span import BadQueryError, Edges, Session, Span, Window
 from tickstats._service.group import Group
 from tickstats._service.market import Status
+from tickstats._service.offsets import Offsets
 from tickstats._service.outcomes import LatestRejects
 from tickstats._service.progress import Completeness, PartitionReport
 from tickstats._service.recalls import TooBusyError
@@ -52,6 +53,7 @@ __all__ = [
     "MaybeWrittenError",
     "NotAnObject",
     "NotWrittenError",
+    "Offsets",
     "Order",
     "PartitionReport",
     "Ranking",

@@ -20,6 +20,9 @@ class RollingRow(NamedTuple):
     min: float
     max: float
 
+    def to_dict(self) -> dict[str, Any]:
+        return self._asdict()
+
 
 _Summary = tuple[Decimal, float, float]  # sum, min, max
 _NOTHING: _Summary = (Decimal(0), math.inf, -math.inf)

@@ -203,7 +203,8 @@ def test_answers_match_the_description(api):
                 jsonschema.validate(
                     response.json(), schema | {"components": description["components"]}
                 )
-                assert all(name in response.headers for name in described.get("headers", {}))
+                for name, header in described.get("headers", {}).items():
+                    assert (name in response.headers) == header["required"]
                 checked += 1
     assert checked == 30
 

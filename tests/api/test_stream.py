@@ -26,9 +26,9 @@ def subscription(api, query="interval=100ms"):
 def count_rankings(api):
     calls, ranking = [], api.service.ask
 
-    def ask(subject, window):
+    def ask(subject, *rest):
         calls.extend([subject] * isinstance(subject, Ranking))
-        return ranking(subject, window)
+        return ranking(subject, *rest)
 
     api.service.ask = ask
     return calls

@@ -16,7 +16,13 @@ MAX_DECIMALS = 12
 _CERTAIN_DIGITS = Context(prec=15)
 
 
-class Statistics(msgspec.Struct, frozen=True):
+class Result(msgspec.Struct, frozen=True):
+    def to_dict(self) -> dict[str, Any]:
+        """Its fields by name, so that a list of results makes a DataFrame."""
+        return msgspec.structs.asdict(self)
+
+
+class Statistics(Result, frozen=True):
     """The prices in the window. All zero when it is empty."""
 
     sum: float
@@ -36,7 +42,7 @@ class RoundedStatistics(msgspec.Struct, frozen=True):
     count: int
 
 
-class InstrumentStatistics(msgspec.Struct, frozen=True):
+class InstrumentStatistics(Result, frozen=True):
     """One instrument's ticks in the window. What is undefined is null."""
 
     instrument: str
@@ -63,7 +69,7 @@ class InstrumentStatistics(msgspec.Struct, frozen=True):
     sell_volume: float = 0.0
 
 
-class Bar(msgspec.Struct, frozen=True):
+class Bar(Result, frozen=True):
     """One instrument's ticks in the interval that starts at `timestamp`."""
 
     timestamp: int
@@ -179,17 +185,11 @@ FIGURES = {
     "buy_volume": Figure((s.volumes,), lambda v: _tidy(v[s.BUY_VOLUME])),
     "sell_volume": Figure((s.volumes,), lambda v: _tidy(v[s.SELL_VOLUME])),
 }
-_BAR_FIGURES = [
-    "open",
-    "max",
-    "min",
-    "last",
-    "count",
-    "volume",
-    "vwap",
-    "buy_volume",
-    "sell_volume",
-]
+# Those between a bar's `timestamp` and `closed`.
+BAR_FIGURES = {
+    name: FIGURES[{"high": "max", "low": "min", "close": "last"}.get(name, name)]
+    for name in Bar.__struct_fields__[1:-1]
+}
 
 
 def statistics_of(totals: Floats) -> Statistics:
@@ -233,5 +233,5 @@ def rows_of(names: Sequence[str], values: Floats) -> list[InstrumentStatistics]:
 
 
 def bars_of(starts_ms: Sequence[int], values: Floats, last_closed_ms: int) -> list[Bar]:
-    columns = _listed([FIGURES[name] for name in _BAR_FIGURES], values)
+    columns = _listed(list(BAR_FIGURES.values()), values)
     return list(map(Bar, starts_ms, *columns, [start <= last_closed_ms for start in starts_ms]))

@@ -235,3 +235,4 @@ Subject = Totals | Watchlist | Ranking | BarsOf
 class Query(msgspec.Struct, gc=False):
     subject: Subject
     edges: Edges
+    with_offsets: bool = False  # The answer must be that of a prefix of the log, and say of which.

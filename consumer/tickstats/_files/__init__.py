@@ -6,5 +6,5 @@
 `columns` decides which column is which, `advice` what to suggest when that is in doubt, and
 `amendments` applies cancels and corrections.
 
-Polars is imported here and nowhere else, and nothing that the service needs imports this package.
+Polars is imported here and in `_query`, and nothing that the service needs imports either.
 """

@@ -43,12 +43,13 @@ class _Trade:
     number: int
     time_ms: int
     price: float | None  # None once it is cancelled
+    new_size: float | None = None
 
 
 def amended(
     batches: Iterable[pl.DataFrame | None],
 ) -> Generator[pl.DataFrame | None, None, list[int]]:
-    """The trades that stand, at their final prices. Returns the lines that matched no trade.
+    """The trades that stand, as corrected. Returns the lines that matched no trade.
 
     The last line may cancel the first, so the trades wait in a temporary file.
     """
@@ -71,24 +72,27 @@ def amended(
             spool.seek(0)
             return (pickle.load(spool) for _ in kinds)
 
-        prices, unmatched = _final_prices(spooled() if amendments else (), amendments)
+        changed, unmatched = _changed(spooled() if amendments else (), amendments)
         changes = pl.DataFrame(
-            {"number": list(prices), "price": list(prices.values())},
-            {"number": pl.UInt32, "price": pl.Float64},
+            [(trade.number, trade.price, trade.new_size) for trade in changed],
+            {"number": pl.UInt32, "price": pl.Float64, "new_size": pl.Float64},
+            orient="row",
         ).with_columns(is_changed=True)
         for trades, kind in zip(spooled(), kinds, strict=True):
             trades = trades.join(changes, "number", "left", maintain_order="left")
             value = pl.when("is_changed").then("price").otherwise("value")
             trades = trades.with_columns(pl.col("instrument").cast(kind), value=value)
+            if "size" in trades:
+                trades = trades.with_columns(size=pl.coalesce("new_size", "size"))
             if len(trades := trades.drop_nulls("value")):
-                yield trades.drop("number", "price", "is_changed")
+                yield trades.drop("number", "price", "new_size", "is_changed")
     return unmatched
 
 
-def _final_prices(
+def _changed(
     batches: Iterable[pl.DataFrame], amendments: list[Placed]
-) -> tuple[dict[int, float | None], list[int]]:
-    """The price of each amended trade by its number, and the lines that matched no trade."""
+) -> tuple[list[_Trade], list[int]]:
+    """The trades that were amended, and the lines that matched no trade."""
     ids = pl.Series([each.trade_id for *_, each in amendments], dtype=pl.String).implode()
     times_ms = pl.Series([each.timestamp_ms for *_, each in amendments], dtype=pl.Int64).implode()
     known: dict[Hashable, list[_Trade]] = defaultdict(list)
@@ -101,7 +105,7 @@ def _final_prices(
         ).rows():
             known[name, its_id].append(trade := _Trade(number, its_ms, price))
             known[name, its_ms, price].append(trade)
-    prices: dict[int, float | None] = {}
+    changed: dict[int, _Trade] = {}
     unmatched = []
     for line, before, each in amendments:
         name, its_ms = each.instrument, each.timestamp_ms
@@ -113,7 +117,8 @@ def _final_prices(
         latest_ms = max((trade.time_ms for trade in found), default=None)
         for trade in found if each.trade_id else found[:1]:
             if trade.time_ms == latest_ms and trade.price is not None:
-                prices[trade.number] = trade.price = each.new_price
+                changed[trade.number], trade.price = trade, each.new_price
+                trade.new_size = trade.new_size if each.new_size is None else each.new_size
                 if each.new_trade_id not in (None, each.trade_id):
                     known[name, each.new_trade_id].append(trade)
-    return prices, unmatched
+    return list(changed.values()), unmatched

@@ -15,7 +15,7 @@ from tickstats._files.options import Style
 SLICE_ROWS = 1 << 17
 _GAP = 2
 _JSON_NUMBER = r"^-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?$"
-_NAME_COLUMNS = ("id", "Instrument")  # the only ones that hold whatever the file said
+_NAME_COLUMNS = {"id", "Instrument", "instrument"}  # the only ones that hold users' text
 
 
 def write(
@@ -54,7 +54,7 @@ def _csv(columns: Sequence[str], batches: Iterable[pl.DataFrame]) -> Iterator[by
     header = f"{','.join(columns)}\n".encode()
     for batch in batches:
         texts = as_text(batch)
-        if (name := columns[0]) in _NAME_COLUMNS:
+        for name in _NAME_COLUMNS.intersection(columns):
             # A spreadsheet would run these as formulas. Some also split cells at ; and tab.
             formula = r"(^|[;\t\n])([=+\-@])"
             texts = texts.with_columns(pl.col(name).str.replace_all(formula, "${1}'${2}"))
@@ -72,13 +72,13 @@ def _json(batches: Iterable[pl.DataFrame], epochs: Collection[str]) -> Iterator[
         texts = as_text(batch)
         for name, kind in batch.schema.items():
             value = pl.col(name)
-            if not kind.is_numeric():
+            if not (kind.is_numeric() or kind == pl.Boolean):
                 escaped = _rewrite(texts[name], r'["\\\x00-\x1f]', lambda t: json.dumps(t)[1:-1])
                 texts = texts.with_columns(escaped)
                 quoted = pl.format('"{}"', value)
                 is_number = value.str.contains(_JSON_NUMBER) if name in epochs else pl.lit(False)
                 value = pl.when(is_number).then(value).otherwise(quoted)
-            parts += [pl.lit(f'{", " if parts else "{"}"{name}": '), value]
+            parts += [pl.lit(f'{", " if parts else "{"}"{name}": '), value.fill_null("null")]
         yield lead + _lines(texts, [*parts, pl.lit("},")]).removesuffix(b",\n")
         lead = b",\n"
     yield b"[]\n" if lead == b"[\n" else b"\n]\n"
@@ -89,8 +89,8 @@ def _table(columns: Sequence[str], batches: Iterable[pl.DataFrame]) -> Iterator[
     header: pl.DataFrame | None = pl.DataFrame({name: [name] for name in columns})
     widths = dict.fromkeys(columns[:-1], 0)
     for batch in batches:
-        texts = as_text(batch)
-        if (name := columns[0]) in _NAME_COLUMNS:
+        texts = as_text(batch).fill_null("-")
+        for name in _NAME_COLUMNS.intersection(columns):
             texts = texts.with_columns(_rewrite(texts[name], r"[\p{Cc}\p{Cf}]", _printable))
         if header is not None:
             texts, header = pl.concat([header, texts]), None

@@ -184,6 +184,53 @@ def _receipt(offsets: list[tuple[Partition, int]], ends: dict[Partition, int]) -
     return Receipt(dict(offsets), in_new_topic=below)
 
 
+class NotDeliveredError(Exception):
+    """Some records may not have reached Kafka. Write them again."""
+
+
+class KeyedWriter:
+    """Writes some records at a time, and waits until Kafka has them all."""
+
+    def __init__(self, settings: KafkaSettings, topic: str, stop: threading.Event) -> None:
+        self._settings, self._topic, self._stop = settings, topic, stop
+        self._producer: Producer | None = None
+        self._failures: list[KafkaError] = []
+
+    def write(self, records: Iterable[tuple[str, bytes]]) -> None:
+        """Raises NotDeliveredError, or TickstatsError if Kafka refuses them."""
+        failures = self._failures
+        try:
+            if self._producer is None:
+                self._producer = self._settings.producer({}, {})
+            for key, value in records:
+                while not self._try_to_send(self._producer, key, value):
+                    self._producer.poll(0.01)
+            while self._producer.flush(0.1):
+                if self._stop.is_set():
+                    self._producer.purge()
+        except KafkaException as failure:
+            failures.append(failure.args[0])
+        if failures:
+            # A producer holds on to what it has learnt, and may have failed for good.
+            self._producer, self._failures = None, []
+            is_refused = failures[0].code() in _REFUSALS
+            kind = TickstatsError if is_refused else NotDeliveredError
+            raise kind(describe_topic_error(self._topic, failures[0]))
+
+    def _try_to_send(self, producer: Producer, key: str, value: bytes) -> bool:
+        failures = self._failures
+
+        def note_failure(error: KafkaError | None, _: Message) -> None:
+            if error is not None:
+                failures.append(error)
+
+        try:
+            producer.produce(self._topic, value, key, on_delivery=note_failure)
+        except BufferError:
+            return False
+        return True
+
+
 def publish(settings: KafkaSettings, topic: str, feed: Feed, stop: threading.Event) -> int:
     """Sends the feed keyed by instrument until it ends or `stop` is set. Returns the count."""
     errors = ConnectionErrors()

@@ -78,14 +78,13 @@ class Edits:
         self.count = sum(map(len, self._by_minute.values()))
 
     def without_duplicates(self, ticks: Batch) -> list[bool]:
-        """Which of one minute's ticks are not known to have a twin in another second."""
+        """Which ticks are not known to have a twin in another second."""
         is_first = [True] * len(ticks)
         for row, edit in self._of(ticks):
             is_first[row] = not edit.is_duplicate
         return is_first
 
     def apply(self, ticks: Batch) -> Batch:
-        """`ticks` are of one minute."""
         if not (edits := self._of(ticks)):
             return ticks
         is_kept, prices = np.ones(len(ticks), bool), ticks.prices.copy()
@@ -97,12 +96,15 @@ class Edits:
         return dataclasses.replace(ticks, prices=prices, sizes=sizes)[is_kept]
 
     def _of(self, ticks: Batch) -> list[tuple[int, Edit]]:
-        edits = (
-            self._by_minute.get(ticks.timestamps_ms.item(0) // MINUTE_MS) if len(ticks) else None
-        )
-        if not edits or ticks.positions is None:
+        if not self.count or ticks.positions is None:
             return []
-        return [(row, edits[at]) for row, at in enumerate(ticks.positions.tolist()) if at in edits]
+        minutes, found = ticks.timestamps_ms // MINUTE_MS, []
+        for minute in np.unique(minutes).tolist():
+            if edits := self._by_minute.get(minute):
+                (rows,) = (minutes == minute).nonzero()
+                placed = zip(rows.tolist(), ticks.positions[rows].tolist(), strict=True)
+                found += [(row, edits[at]) for row, at in placed if at in edits]
+        return found
 
 
 _UNEDITED = Edit()

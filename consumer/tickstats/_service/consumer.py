@@ -45,7 +45,9 @@ logger = logging.getLogger("tickstats")
 
 
 class Consumer:
-    def __init__(self, settings: Settings, log: Log, clock: Clock, lookups: Executor) -> None:
+    def __init__(
+        self, settings: Settings, log: Log, clock: Clock, lookups: Executor, hold_ms: int = HOLD_MS
+    ) -> None:
         """`lookups` runs the searches for where a replay starts, which block."""
         self.settings = settings
         self.clock = clock
@@ -60,7 +62,7 @@ class Consumer:
         self.surveyed = self.now()  # the last time that every topic was
 
         span, linger_ms = settings.span, settings.linger_ms
-        self.engine = Engine(span, settings.max_bytes, hold_ms=HOLD_MS, linger_ms=linger_ms)
+        self.engine = Engine(span, settings.max_bytes, hold_ms=hold_ms, linger_ms=linger_ms)
         self.outcomes = Outcomes()
         self.rereads = Rereads(settings, log, clock, self.engine, self.outcomes)
         self.processor = Processor(
@@ -70,6 +72,7 @@ class Consumer:
             settings, log, clock, self.now, lookups, (self.engine, self.processor, self.rereads)
         )
         self._log = log
+        self._hold_ms = hold_ms
         self._reader = log.reader()
         self._batch_limit = MIN_BATCH
         self._lookups = lookups
@@ -264,7 +267,7 @@ class Consumer:
         start, end = progress.start, survey.ends.get(progress.partition)
         if start and end and end.offset < start.offset and end.taken > start.taken:
             return "Kafka truncated it while the start of its replay was being sought"
-        if progress.unheld_from_ms <= now.wall_ms + HOLD_MS // 2:
+        if progress.unheld_from_ms <= now.wall_ms + self._hold_ms // 2:
             return "the time has come for ticks that were far ahead of the clock"
         if judged := progress.gap_judged:
             step_ms = now.wall_ms - judged.wall_ms - (now.monotonic_ms - judged.monotonic_ms)

@@ -83,6 +83,7 @@ class Reply(msgspec.Struct):
     refusal: str = ""  # why the rest is empty
     claim: Claim | None = None
     summaries: Summaries | None = None
+    offsets: list[tuple[Partition, int]] = []  # of those summaries, if the query asks for them
     status: Status | None = None
     rejects: LatestRejects | None = None
     applied: list[Partition] = []

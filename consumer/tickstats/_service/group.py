@@ -25,6 +25,7 @@ from tickstats._service.coverage import (
 )
 from tickstats._service.log import Membership, Partition
 from tickstats._service.market import RECALL_WAIT_S, LocalMarket, Read, Status
+from tickstats._service.offsets import Prefix, digest
 from tickstats._service.outcomes import MAX_REJECTS, LatestRejects
 from tickstats._service.progress import Completeness
 from tickstats._service.recalls import TooBusyError
@@ -47,6 +48,16 @@ class Group(NamedTuple):
 
 class _RefusedError(Exception):
     pass
+
+
+def _prefix_of(replies: Mapping[str, Reply]) -> Prefix:
+    """Of replies that cover every partition once."""
+    prefix = Prefix({}, {})
+    for reply in replies.values():
+        if reply.claim and reply.offsets:
+            prefix.ends.update(reply.offsets)
+            prefix.identities.update({n: digest(one[0]) for n, one in reply.claim.topics.items()})
+    return prefix
 
 
 class Member:
@@ -90,7 +101,11 @@ class Member:
             return query
 
         def reply(read: Read) -> Reply:
-            return Reply(claim=self._claim(read.completeness), summaries=Summaries.pack(read.found))
+            return Reply(
+                claim=self._claim(read.completeness),
+                summaries=Summaries.pack(read.found),
+                offsets=list(read.prefix.ends.items()) if read.prefix else [],
+            )
 
         return await self._local.read_then(checked, reply, is_alone=False)
 
@@ -131,7 +146,7 @@ class GroupMarket:
     async def read(self, make_query: Callable[[], Query]) -> Read:
         query = make_query()
         question = self._question(AskQuery(query))
-        is_long = isinstance(query.subject, Ranking) or question.may_wait
+        is_long = isinstance(query.subject, Ranking) or query.with_offsets or question.may_wait
         timeout_s = _RANKING_DEADLINE_S if is_long else _DEADLINE_S
         replies = await self._ask_all(question, timeout_s + RECALL_WAIT_S * question.may_wait)
         completeness, sources = self._cover(replies)
@@ -144,7 +159,8 @@ class GroupMarket:
                     source for other in sources.keys() - {url} for source in sources[other]
                 )
                 found.append(partial.only(sources[url]) if is_doubled else partial)
-        return Read(query, Partial.join(found), completeness)
+        prefix = _prefix_of(replies) if query.with_offsets and not completeness.fault else None
+        return Read(query, Partial.join(found), completeness, prefix)
 
     async def status(self) -> Status:
         replies = await self._ask_all(self._question(AskStatus()), _DEADLINE_S)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -13,6 +14,7 @@ from tickstats._engine.span import MINUTE_MS, Edges, Window
 from tickstats._service.completeness import Judge
 from tickstats._service.consumer import Consumer
 from tickstats._service.log import Partition
+from tickstats._service.offsets import Prefix, digest
 from tickstats._service.outcomes import LatestRejects
 from tickstats._service.progress import Completeness, PartitionReport
 from tickstats._service.recalls import TooBusyError, UnavailableError
@@ -23,14 +25,25 @@ T = TypeVar("T")
 # How long a query waits for a minute to be read from Kafka. The reading goes on without it.
 RECALL_WAIT_S = 5.0
 MAX_WAITING_QUERIES = 256
+# How long a query with offsets waits for a moment at which no cancel is half applied.
+SETTLE_WAIT_S = 1.5
 # When a live window's edge is this near to the next minute, that is read too.
 _READ_AHEAD_MS = 20_000
+_UNSETTLED = "cancels, corrections or late ticks are being applied, so no offsets fit the answer"
 
 
 class Read(NamedTuple):
     query: Query
     found: Partial
     completeness: Completeness
+    prefix: Prefix | None = None  # if offsets were asked for, and nothing is missing
+
+    @property
+    def previous_from_ms(self) -> int:
+        """The oldest timestamp that bears on the answer."""
+        from_ms = self.query.edges.from_ms
+        looks_back = self.query.subject.looks_back
+        return min(self.found.previous_from_ms, from_ms) if looks_back else from_ms
 
 
 class Status(NamedTuple):
@@ -68,18 +81,24 @@ class LocalMarket:
         self._judge = Judge(consumer)
         self._waiting = 0
 
-    def query(self, subject: Subject, window: Window) -> Query:
+    def query(self, subject: Subject, window: Window, with_offsets: bool = False) -> Query:
         """Raises BadQueryError."""
         edges = self._settings.span.edges(window, self._consumer.now().wall_ms)
         subject.check(edges)
-        return Query(subject, edges)
+        return Query(subject, edges, with_offsets)
 
     def begin_read(self, query: Query, *, is_alone: bool = True) -> Steps[Read]:
         """As things stand. While a minute that it needs is being read, the answer is incomplete."""
         completeness = self._judge.completeness(query, self._consumer.now())
         if query.edges.from_ms < self._engine.seconds_from_ms and not completeness.fault:
             completeness.fault = self._recall(query)
-        return Read(query, (yield from self._engine.read(query, is_alone=is_alone)), completeness)
+        read = Read(query, (yield from self._engine.read(query, is_alone=is_alone)), completeness)
+        if query.with_offsets and not completeness.fault:
+            if self._is_settled(read):
+                ids = {name: digest(one.identity) for name, one in self._consumer.topics.items()}
+                return read._replace(prefix=Prefix(self._consumer.offsets(), ids))
+            completeness.fault = _UNSETTLED
+        return read
 
     async def read(self, make_query: Callable[[], Query]) -> Read:
         return await self.read_then(make_query, lambda read: read, is_alone=True)
@@ -89,14 +108,22 @@ class LocalMarket:
     ) -> T:
         """`then` is called before the consumer takes another step."""
 
-        def begin() -> Steps[T]:
-            return then((yield from self.begin_read(make_query(), is_alone=is_alone)))
+        def begin() -> Steps[tuple[Read, T]]:
+            read = yield from self.begin_read(make_query(), is_alone=is_alone)
+            return read, then(read)
 
         query, scheduler = make_query(), self._scheduler
         if query.edges.from_ms < self._engine.seconds_from_ms:
             await self._await_recall(make_query)
         is_long = isinstance(query.subject, Ranking)
-        return await (scheduler.long_read if is_long else scheduler.brief_read)(begin)
+        take_turn = scheduler.long_read if is_long else scheduler.brief_read
+        read, result = await take_turn(begin)
+        stopwatch_s = self._consumer.clock.stopwatch_s
+        deadline_s = stopwatch_s() + SETTLE_WAIT_S
+        while read.completeness.fault == _UNSETTLED and stopwatch_s() < deadline_s:
+            await scheduler.until(partial(self._is_settled, read), deadline_s - stopwatch_s())
+            read, result = await take_turn(begin)
+        return result
 
     async def status(self) -> Status:
         query, now, judge = self.query(Totals(), Window()), self._consumer.now(), self._judge
@@ -133,6 +160,9 @@ class LocalMarket:
         sources = set(map(self._settings.source_of, offsets))
         gaps = self._engine.gaps.within(timestamp_ms, timestamp_ms)
         return not any(gap.cause is not Cause.REMOVED and gap.source in sources for gap in gaps)
+
+    def _is_settled(self, read: Read) -> bool:
+        return self._judge.is_settled(read.previous_from_ms, read.query.edges.to_ms)
 
     async def _await_recall(self, make_query: Callable[[], Query]) -> None:
         def has_ended() -> bool:

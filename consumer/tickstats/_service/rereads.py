@@ -18,7 +18,7 @@ import numpy as np
 from tickstats._clock import Clock, Instant
 from tickstats._decode.protocol import Decoded, Record
 from tickstats._engine import revision
-from tickstats._engine.batch import PLACE_BITS, merge_ranges
+from tickstats._engine.batch import PLACE_BITS, Batch, merge_ranges
 from tickstats._engine.dedupe import SeenTicks
 from tickstats._engine.engine import Engine, Folded
 from tickstats._engine.gaps import FOREVER_MS, Cause, Gap
@@ -37,9 +37,10 @@ from tickstats._service.settings import Settings
 _MAX_PARTITIONS_AT_ONCE = 32
 # A search widens by these shares of --retain, as most cancels name a trade's very time.
 _SEARCH_SHARES = (0, 1 / 16, 1)
+_TOO_LARGE = "does not fit a quarter of --memory"
 
 
-class _FailedError(Exception):
+class RereadError(Exception):
     """Its words follow "the minute"."""
 
 
@@ -294,7 +295,7 @@ class Rereads:
         try:
             yield from self._copy(doubts, reread, cursor)
             self._adopt(doubts, reread)
-        except _FailedError as failure:
+        except RereadError as failure:
             self.recalls.fail(reread, str(failure))
             if period in doubts.being_repaired:
                 engine.gaps.add(Gap(source, Cause.UNAMENDED, *period))
@@ -305,34 +306,46 @@ class Rereads:
                 del self._under_way[source]
 
     def _copy(self, doubts: Doubts, reread: Reread, cursor: Cursor) -> Job:
-        engine, seen = self._engine, SeenTicks()
-        record_times = RecordTimes(self._settings.margin_ms, are_right=True)
+        seen, period = SeenTicks(), (reread.from_ms, reread.to_ms)
         try:
-            for found in self._decode(doubts, cursor, [(reread.from_ms, reread.to_ms)]):
-                if found is None:
+            for ticks in self.standing_ticks(doubts.source, period, cursor, seen):
+                if ticks is None:
                     yield False
                     continue
-                records, decoded = found
-                ticks = engine.number(reread.source, decoded.ticks, positions_of(*found))
                 reread.other_bytes = seen.nbytes
-                if reread.is_too_large or ticks.series.item(0) < 0:
-                    raise _FailedError("does not fit a quarter of --memory")
-                times_ms = ticks.timestamps_ms
-                is_wanted = (times_ms >= reread.from_ms) & (times_ms <= reread.to_ms)
-                if doubts.has_wild_ticks:
-                    is_wild = record_times.wild(records, decoded, FOREVER_MS, is_fresh=False)
-                    is_wanted = is_wanted if is_wild is None else is_wanted & ~is_wild
-                ticks = ticks if is_wanted.all() else ticks[is_wanted]
-                if decoded.identities is not None:
-                    is_single = doubts.edits.without_duplicates(ticks)
-                    identities = compress(compress(decoded.identities, is_wanted), is_single)
-                    ticks = ticks[np.array(is_single, bool)]
-                    ticks = ticks[seen.firsts_by_second(identities, ticks.timestamps_ms)]
-                engine.series.touch(ticks.series, reread.to_ms)
-                reread.seconds.add(doubts.edits.apply(ticks))
+                if reread.is_too_large:
+                    raise RereadError(_TOO_LARGE)
+                reread.seconds.add(ticks)
         except RecordsGoneError:
-            raise _FailedError("is no longer in Kafka") from None
+            raise RereadError("is no longer in Kafka") from None
         reread.finish()
+
+    def standing_ticks(
+        self, source: int, period: Period, cursor: Cursor, seen: SeenTicks
+    ) -> Iterator[Batch | None]:
+        """The ticks that count in whole seconds, in the log's order. None: the job must yield."""
+        engine, doubts = self._engine, self._of(source)
+        record_times = RecordTimes(self._settings.margin_ms, are_right=True)
+        for found in self._decode(doubts, cursor, [period]):
+            if found is None:
+                yield None
+                continue
+            records, decoded = found
+            ticks = engine.number(source, decoded.ticks, positions_of(*found))
+            if ticks.series.item(0) < 0:
+                raise RereadError(_TOO_LARGE)
+            is_wanted = (ticks.timestamps_ms >= period[0]) & (ticks.timestamps_ms <= period[1])
+            if doubts.has_wild_ticks:
+                is_wild = record_times.wild(records, decoded, FOREVER_MS, is_fresh=False)
+                is_wanted = is_wanted if is_wild is None else is_wanted & ~is_wild
+            ticks = ticks if is_wanted.all() else ticks[is_wanted]
+            if decoded.identities is not None:
+                is_single = doubts.edits.without_duplicates(ticks)
+                identities = compress(compress(decoded.identities, is_wanted), is_single)
+                ticks = ticks[np.array(is_single, bool)]
+                ticks = ticks[seen.firsts_by_second(identities, ticks.timestamps_ms)]
+            engine.series.touch(ticks.series, period[1])
+            yield doubts.edits.apply(ticks)
 
     def _adopt(self, doubts: Doubts, reread: Reread) -> None:
         engine, source, period = self._engine, reread.source, (reread.from_ms, reread.to_ms)
@@ -347,7 +360,7 @@ class Rereads:
         again = Stretch(reread.seconds, *period)
         revised = engine.series.number(source, list(doubts.names_within(*period))).tolist()
         if not revision.agrees(engine, source, again, revised):
-            raise _FailedError(
+            raise RereadError(
                 "no longer has in Kafka the ticks that were counted; is it compacted?"
             )
         if revised:

@@ -15,6 +15,7 @@ from tickstats._service.consumer import Consumer
 from tickstats._service.group import UNDER_WAY_MS, Group, GroupMarket
 from tickstats._service.log import Log, Membership, Partition
 from tickstats._service.market import LocalMarket, Market, Status
+from tickstats._service.offsets import Offsets
 from tickstats._service.outcomes import LatestRejects
 from tickstats._service.progress import Completeness, PartitionReport
 from tickstats._service.scheduler import Scheduler
@@ -34,6 +35,8 @@ class Answer(NamedTuple):
     value: Any  # as the subject's `answer` gives it
     edges: Edges
     completeness: Completeness
+    is_closed: bool  # as a bar that ends with the window would be
+    offsets: str | None
 
 
 class Gauges(NamedTuple):
@@ -100,10 +103,10 @@ class Service:
         """Those that `ask` would use now. Raises BadQueryError."""
         return self._local.query(subject, window).edges
 
-    async def ask(self, subject: Subject, window: Window) -> Answer:
+    async def ask(self, subject: Subject, window: Window, with_offsets: bool = False) -> Answer:
         """Raises BadQueryError or TooBusyError."""
-        if self._group or not isinstance(subject, Totals):
-            return await self._answer(subject, window)
+        if self._group or with_offsets or not isinstance(subject, Totals):
+            return await self._answer(subject, window, with_offsets)
         moment = self._consumer.clock.wall_ms(), self._consumer.steps
         if moment != self._remembered_at or len(self._remembered) >= _MAX_REMEMBERED:
             self._remembered, self._remembered_at = {}, moment
@@ -150,15 +153,16 @@ class Service:
         assert self._group
         return await self._group.member.answer_signed(body, signature)
 
-    async def _answer(self, subject: Subject, window: Window) -> Answer:
-        query, found, completeness = await self._market.read(
-            lambda: self._local.query(subject, window)
-        )
-        edges = query.edges
+    async def _answer(self, subject: Subject, window: Window, with_offsets: bool = False) -> Answer:
+        read = await self._market.read(lambda: self._local.query(subject, window, with_offsets))
+        edges, completeness, offsets = read.query.edges, read.completeness, None
         # The edges were made at the present, and the lag counts from then or later.
         settled_ms = edges.now_ms - completeness.lag_ms - self.settings.grace_ms
-        value = await self._scheduler.in_slices(subject.answer(found, settled_ms))
-        return Answer(value, edges, completeness)
+        if read.prefix:
+            times_ms = read.previous_from_ms, settled_ms
+            offsets = Offsets.of_answer(read.prefix, self.settings, edges, *times_ms).text()
+        value = await self._scheduler.in_slices(subject.answer(read.found, settled_ms))
+        return Answer(value, edges, completeness, edges.to_ms < settled_ms, offsets)
 
     async def _log_readiness(self) -> None:
         was_ready = False
