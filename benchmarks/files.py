@@ -1,4 +1,4 @@
-"""`tickstats rolling` and `summarize` beside pandas and Polars, on one generated CSV file.
+"""`tickstats rolling`, `summarize` and `query --bars` beside pandas and Polars, on CSV files.
 
 Every contender is a whole process, start-up included, that reads CSV and writes CSV. Their results
 are checked against each other, and the run fails if they differ or a target is missed.
@@ -19,6 +19,7 @@ DUPLICATE_SHARE = 0.05
 INVALID_SHARE = 0.01
 ROLLING_COLUMNS = ["Time", "Value", "N_O", "Roll_Sum", "Min_Value", "Max_Value"]
 SUMMARY_COLUMNS = ["id", "count", "min_timestamp", "max_timestamp", "average"]
+BAR_COLUMNS = ["instrument", "timestamp", "open", "high", "low", "close", "count", "volume", "vwap"]
 
 # The libraries are imported in the children alone, as a child's peak memory starts at its parent's.
 
@@ -47,6 +48,58 @@ def make_series(path: str, rows: str) -> None:
     times_ms = 1_700_000_000_000 + random.integers(1, 2 * MEAN_GAP_MS, count).cumsum()
     values = np.round(random.uniform(10, 500, count), 2)
     pl.DataFrame({"timestamp": times_ms, "value": values}).write_csv(path)
+
+
+def make_trades(path: str, rows: str) -> None:
+    """instrument, timestamp, price, size, in order of time."""
+    import numpy as np
+    import polars as pl
+
+    random, count = np.random.default_rng(3), int(rows)
+    columns = {
+        "instrument": "S" + pl.Series(random.integers(0, INSTRUMENTS, count)).cast(pl.String),
+        "timestamp": 1_700_000_000_000 + random.integers(1, 2 * MEAN_GAP_MS, count).cumsum(),
+        "price": np.round(random.uniform(10, 500, count), 2),
+        "size": random.integers(1, 1_000, count),
+    }
+    pl.DataFrame(columns).write_csv(path)
+
+
+def pandas_query(path: str) -> None:
+    import pandas as pd
+
+    trades = pd.read_csv(path)
+    trades.index = pd.to_datetime(trades.pop("timestamp"), unit="ms")
+    trades["notional"] = trades["price"] * trades["size"]
+    # A Grouper is resample for all the instruments at once.
+    bars = trades.groupby([pd.Grouper(freq="1min"), "instrument"]).agg(
+        open=("price", "first"),
+        high=("price", "max"),
+        low=("price", "min"),
+        close=("price", "last"),
+        count=("price", "size"),
+        volume=("size", "sum"),
+        vwap=("notional", "sum"),
+    )
+    bars = bars.reset_index()
+    bars["vwap"] /= bars["volume"]
+    bars["timestamp"] = bars["timestamp"].dt.as_unit("ms").astype("int64")
+    bars[BAR_COLUMNS].to_csv(sys.stdout, index=False)
+
+
+def polars_query(path: str) -> None:
+    import polars as pl
+
+    price, size = pl.col("price"), pl.col("size")
+    pl.scan_csv(path).group_by("instrument", pl.col("timestamp") // 60_000 * 60_000).agg(
+        open=price.first(),
+        high=price.max(),
+        low=price.min(),
+        close=price.last(),
+        count=pl.len(),
+        volume=size.sum(),
+        vwap=(price * size).sum() / size.sum(),
+    ).sort("timestamp", "instrument").sink_csv(sys.stdout.buffer)
 
 
 def pandas_rolling(path: str) -> None:
@@ -106,9 +159,9 @@ def compare(task: str, ours: str, theirs: str) -> None:
     import polars as pl
     from polars.testing import assert_frame_equal
 
-    columns = ROLLING_COLUMNS if task == "rolling" else SUMMARY_COLUMNS
-    decimals = dict.fromkeys({"Value", "Roll_Sum", "Min_Value", "Max_Value", "average"}, pl.Float64)
-    kinds = {name: kind for name, kind in decimals.items() if name in columns}
+    columns = {"rolling": ROLLING_COLUMNS, "summarize": SUMMARY_COLUMNS, "query": BAR_COLUMNS}[task]
+    decimals = {"Value", "Roll_Sum", "Min_Value", "Max_Value", "average", *BAR_COLUMNS[2:]}
+    kinds = dict.fromkeys(decimals.intersection(columns), pl.Float64)
     frames = [pl.read_csv(path, columns=columns, schema_overrides=kinds) for path in (ours, theirs)]
     assert_frame_equal(*frames, rel_tol=1e-10, abs_tol=0)
 
@@ -145,10 +198,10 @@ def report(label: str, run: Run, remark: str = "") -> None:
     print(f"  {label:<28}{run.seconds:7.2f} s {run.peak_mb:7.0f} MB  {remark}".rstrip(), flush=True)
 
 
-def contest(task: str, source: Path, folder: Path) -> tuple[Run, Run]:
+def contest(task: str, source: Path, folder: Path, *flags: str) -> tuple[Run, Run]:
     """Our run and pandas', once both peers' results have been checked against ours."""
     our_result, their_result = folder / "ours.csv", folder / "theirs.csv"
-    runs = {"tickstats": measure(ours(task, source), our_result)}
+    runs = {"tickstats": measure(ours(task, source, *flags), our_result)}
     report("tickstats", runs["tickstats"])
     for peer in ("pandas", "Polars"):
         runs[peer] = measure(step(f"{peer.lower()}_{task}", source), their_result)
@@ -182,8 +235,22 @@ def bench_summarize(rows: int, folder: Path) -> dict[str, bool]:
     return {"summarize is faster than pandas": full.seconds < pandas.seconds}
 
 
+def bench_query(rows: int, folder: Path) -> dict[str, bool]:
+    source, tenth, flags = folder / "trades.csv", folder / "tenth.csv", ("--bars", "1m")
+    subprocess.run(step("make_trades", source, rows), check=True)
+    subprocess.run(step("make_trades", tenth, rows // 10), check=True)
+    full, pandas = contest("query", source, folder, *flags)
+    small = measure(ours("query", tenth, *flags), folder / "ours.csv")
+    growth = full.peak_mb / small.peak_mb
+    report(f"tickstats, {rows // 10:,} rows", small, f"ten times the rows take {growth:.2f} of it")
+    return {
+        "query --bars 1m is faster than pandas": full.seconds < pandas.seconds,
+        "query's memory grows by at most 1.5 for ten times the rows": growth <= 1.5,
+    }
+
+
 def main() -> None:
-    benches = {"rolling": bench_rolling, "summarize": bench_summarize}
+    benches = {"rolling": bench_rolling, "summarize": bench_summarize, "query": bench_query}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000, help="default: %(default)s")
     parser.add_argument("--only", choices=list(benches))

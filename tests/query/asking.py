@@ -29,7 +29,10 @@ def command_rows(*flags):
 
 def alike(rows):
     """Sums of doubles depend on their order in the last digits."""
-    return [pytest.approx(row, rel=1e-11, abs=1e-11) for row in rows]
+    return [
+        {k: pytest.approx(v, rel=1e-11, abs=1e-11) if type(v) is float else v for k, v in items}
+        for items in map(dict.items, rows)
+    ]
 
 
 class CountingClient(MemoryClient):
@@ -60,4 +63,5 @@ def log_rows(log, offsets=None, settings=None, client=None, notes=None, **asked)
     source = client or CountingClient(log), settings or Settings()
     with closing(Tape()) as tape:
         cover = read_topics(*source, question, logged, tape, listener, log.clock)
-        return [row for frame in Rows(tape, question, cover).frames() for row in frame.to_dicts()]
+        rows = Rows(tape, question, cover)
+        return [row for frame in rows.frames() for row in frame.select(rows.columns).to_dicts()]

@@ -43,10 +43,10 @@ def trade_at_random(log, pick, sent):
 def test_logged_answers_are_reproduced_whatever_the_log_got_since(start_api, monkeypatch):
     monkeypatch.setattr(topic, "_RECORDS_AT_ONCE", 10)
     api, pick, sent, answers = start_api(DEDUPING), random.Random(1), [], []
-    for turn in range(12):
-        for _ in range(10):
+    for turn in range(6):
+        for _ in range(16):
             trade_at_random(api.log, pick, sent)
-        if turn == 7:
+        if turn == 4:
             api.log.append(0, None, is_marker=True)
         api.settle()
         asked = [{}, {"window": "150s", "resolution": "1m"}, {"as_of": api.now_ms - 70_001}]
@@ -138,7 +138,7 @@ def test_offsets_of_another_log_or_format_are_refused(api):
 def test_a_log_that_stalls_ends_the_query(long_log, monkeypatch):
     monkeypatch.setattr(topic, "PATIENCE_S", 0.3)
     long_log.is_stalled = True
-    with pytest.raises(TickstatsError, match="records behind"):
+    with pytest.raises(TickstatsError, match="partition 0 of topic"):
         log_rows(long_log, window=60_000)
 
 

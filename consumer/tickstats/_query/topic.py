@@ -138,6 +138,11 @@ def _read(
 class _StoppedClock(Clock):
     def __init__(self, instant_ms: int) -> None:
         self._instant_ms = instant_ms
+        self.step_began_s = 0.0
+
+    def stopwatch_s(self) -> float:
+        """No request waits for a step, so each seems to take no time, and batches grow."""
+        return self.step_began_s
 
     def wall_ms(self) -> int:
         return self._instant_ms
@@ -221,6 +226,7 @@ class _Replay:
 
     def _go_on(self, is_busy: bool, fraction: float | None) -> None:
         prefix = self._prefix
+        prefix.clock.step_began_s = time.perf_counter()
         self._listener.progress(prefix.records, fraction)
         if not is_busy:
             time.sleep(_IDLE_S)
@@ -268,7 +274,7 @@ class _Prefix:
     """A log that ends at logged offsets, or else where it ended when it was first seen."""
 
     def __init__(
-        self, log: Log, topics: Collection[str], logged: Offsets | None, clock: Clock
+        self, log: Log, topics: Collection[str], logged: Offsets | None, clock: _StoppedClock
     ) -> None:
         self.clock = clock
         self.records, self.heard_s, self.problem = 0, time.monotonic(), ""
