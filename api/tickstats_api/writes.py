@@ -48,10 +48,14 @@ def _tick_schema(default_instrument: str | None) -> dict[str, Any]:
         "maximum": MAX_MAGNITUDE,
         "pattern": f"^{DECIMAL_TEXT.pattern}$",
     }
-    priced = [
-        {"required": [field], "properties": {field: {"type": ["number", "string"]}}}
-        for field in ("amount", "price")
-    ]
+    price = number | {"type": ["number", "string"]}
+    priced = {
+        "oneOf": [
+            {"required": [field], "properties": {field: price, other: {"type": "null"}}}
+            for field, other in [("amount", "price"), ("price", "amount")]
+        ]
+    }
+    cancel, trade_id = {"const": "cancel"}, {"type": ["number", "string"], "minLength": 1}
     name = NAME_SCHEMA
     if default_instrument:
         name = name | {"type": ["string", "null"], "default": default_instrument}
@@ -59,8 +63,8 @@ def _tick_schema(default_instrument: str | None) -> dict[str, Any]:
         "type": "object",
         "properties": {
             "instrument": name,
-            "amount": number | {"description": "The price: a number or a decimal string."},
-            "price": number | {"description": "Another name for `amount`; never both."},
+            "amount": {"description": "The price: a number or a decimal string."},
+            "price": {"description": "Another name for `amount`; never both."},
             "timestamp": {
                 "description": "Epoch milliseconds or RFC 3339. Other units are told by magnitude.",
                 "anyOf": [
@@ -68,7 +72,7 @@ def _tick_schema(default_instrument: str | None) -> dict[str, Any]:
                     {"type": "string", "format": "date-time"},
                 ],
             },
-            "size": number | {"minimum": 0, "description": "The traded quantity."},
+            "size": {"description": "The traded quantity: a number or a decimal string."},
             "trade_id": {
                 "description": "A whole number or text. It names the trade in a cancel, "
                 "in a correction and for `--dedupe trade_id`."
@@ -85,9 +89,14 @@ def _tick_schema(default_instrument: str | None) -> dict[str, Any]:
             },
         },
         "required": ["timestamp"] if default_instrument else ["instrument", "timestamp"],
+        # A cancel's size is not read, and neither is its price if it has an id.
         "anyOf": [
-            {"oneOf": priced},
-            {"required": ["action", "trade_id"], "properties": {"action": {"const": "cancel"}}},
+            priced | {"properties": {"size": number | {"minimum": 0}}},
+            priced | {"required": ["action"], "properties": {"action": cancel}},
+            {
+                "required": ["action", "trade_id"],
+                "properties": {"action": cancel, "trade_id": trade_id},
+            },
         ],
         "examples": [{"instrument": "IBM.N", "amount": 12.3, "timestamp": 1478192204000}],
     }

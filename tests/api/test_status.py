@@ -232,3 +232,21 @@ def test_a_restart_refuses_the_wild_tick_that_was_refused_live(api, start_api):
     for copy in (api.settle(), start_api(log=api.log)):
         assert copy.get("/statistics")["sum"] == 3
         assert copy.get("/rejects")["rejects"][0]["reason"] == "too_far_ahead"
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_taken"),
+    [
+        ({"price": "1.5", "amount": None, "size": 2}, True),
+        ({"price": 1, "amount": 1}, False),
+        ({"price": 1, "size": ""}, False),
+        ({"action": "cancel", "price": 1, "size": ""}, True),
+        ({"action": "cancel", "trade_id": 0, "price": "", "amount": 1, "size": ""}, True),
+        ({"action": "cancel", "trade_id": None}, False),
+    ],
+)
+def test_the_described_body_is_the_one_that_is_taken(api, fields, is_taken):
+    body = {"instrument": "A", "timestamp": 1478192204000} | fields
+    described = api.get("/openapi.json")["paths"]["/ticks"]["post"]["requestBody"]
+    validator = jsonschema.Draft202012Validator(described["content"]["application/json"]["schema"])
+    assert validator.is_valid(body) == api.http.post("/ticks", json=body).is_success == is_taken

@@ -14,6 +14,7 @@ const VOLUME_SHARE = 0.16;
 const PRICE_AXIS_PX = 70;
 const DRAG_PX = 5;
 const ZOOM_STEP = 1.6;
+const ZOOM_KEYS = { "+": 1 / ZOOM_STEP, "=": 1 / ZOOM_STEP, "-": ZOOM_STEP, 0: Infinity };
 
 const rect = (kind, x, y, width, height) => svg("rect", { class: kind, x, y, width, height });
 const line = (kind, x1, y1, x2, y2) => svg("line", { class: kind, x1, y1, x2, y2 });
@@ -76,13 +77,13 @@ function* drawCandles({ candles, candleMs, startMs, bottom, middle, x, y }) {
     const [bought, sold] = [candle.buy_volume, candle.sell_volume].map(
       (volume) => (volume / busiest) * bottom * VOLUME_SHARE,
     );
+    const part = (kind, from, to) =>
+      rect(kind, centre - body / 2, bottom - to, body, Math.max(0, to - from));
+    const sided = bought + sold;
     const columns = hasSides
-      ? [
-          rect("bought up", centre - body / 2, bottom - bought, body, bought),
-          rect("sold down", centre - body / 2, bottom - bought - sold, body, sold),
-          rect("activity flat", centre - body / 2, bottom - column, body, Math.max(0, column - bought - sold)),
-        ]
-      : [rect("activity", centre - body / 2, bottom - column, body, column)];
+      ? [part("bought up", 0, bought), part("sold down", bought, sided)]
+      : [];
+    columns.push(part(hasSides ? "activity flat" : "activity", sided, column));
     yield svg(
       "g",
       { class: `candle ${format.direction(candle.close - candle.open)}` },
@@ -117,7 +118,8 @@ function describe(candle, { candleMs, decimals, quote }) {
     candle.volume ? ["Vol", format.volume(candle.volume)] : ["Ticks", format.whole(candle.count)],
   ];
   if (candle.buy_volume || candle.sell_volume) {
-    parts.push(["Buy", format.volume(candle.buy_volume)], ["Sell", format.volume(candle.sell_volume)]);
+    parts.push(["Buy", format.volume(candle.buy_volume)]);
+    parts.push(["Sell", format.volume(candle.sell_volume)]);
   }
   return parts.flatMap(([name, text]) => [html("span", {}, `${name} `, html("b", {}, text)), " "]);
 }
@@ -165,7 +167,8 @@ export class Chart {
       event.preventDefault();
       this.#pan(event.deltaX);
       const share = Math.min(xOf(event) / this.#layout.right, 1);
-      if (event.deltaY) this.#scale(ZOOM_STEP ** Math.max(-1, Math.min(event.deltaY / 200, 1)), share);
+      const steps = Math.max(-1, Math.min(event.deltaY / 200, 1));
+      if (steps) this.#scale(ZOOM_STEP ** steps, share);
     });
     byId("zoom-in").addEventListener("click", () => this.#scale(1 / ZOOM_STEP));
     byId("zoom-out").addEventListener("click", () => this.#scale(ZOOM_STEP));
@@ -225,7 +228,7 @@ export class Chart {
   }
 
   #step(event) {
-    const factor = { "+": 1 / ZOOM_STEP, "=": 1 / ZOOM_STEP, "-": ZOOM_STEP, 0: Infinity }[event.key];
+    const factor = ZOOM_KEYS[event.key];
     if (factor && !event.ctrlKey && !event.metaKey) this.#scale(factor);
     const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (!step) return;

@@ -108,7 +108,8 @@ function whyNoRows(view, { complete }) {
   const tests = [matches, moves].filter(Boolean).join(" and ");
   if (tests) return `No ${liquid}instrument with ticks in the window ${tests}.`;
   if (liquid) return "No instrument is that liquid in this window.";
-  return complete ? "No ticks in this window. A longer one may have some." : "No ticks have been read.";
+  if (complete) return "No ticks in this window. A longer one may have some.";
+  return "No ticks have been read.";
 }
 
 export function showPager(view, page) {

@@ -40,7 +40,8 @@ async function answerTo(url) {
   return [`${response.status} ${type}`, ...shown].join("\n");
 }
 
-for (const base of all(".base")) base.textContent = new URL(".", location.origin + location.pathname);
+const base = new URL(".", location.origin + location.pathname);
+for (const place of all(".base")) place.textContent = base;
 const name = await exampleName().catch(() => null);
 if (name) for (const place of all(".name")) place.textContent = name;
 for (const answer of all(".answer[data-live]")) {

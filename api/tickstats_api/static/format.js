@@ -25,7 +25,7 @@ const fixed = (value, decimals, options) =>
     ...options,
   });
 
-/** The decimals that an instrument is quoted in, as far as its prices show them now and `before`. */
+/** The decimals that an instrument is quoted in, as its prices show them now and `before`. */
 export function decimalsOf({ open, last, min, max }, before = 0) {
   if (last == null) return before;
   const scale = Math.abs(last) || Math.max(Math.abs(min), Math.abs(max)) || 1;
@@ -40,7 +40,8 @@ export function decimalsOf({ open, last, min, max }, before = 0) {
 }
 
 function quoted(value, decimals, options) {
-  if (isExtreme(value)) return scientific(value, { maximumSignificantDigits: PRICE_DIGITS, ...options });
+  const digits = { maximumSignificantDigits: PRICE_DIGITS };
+  if (isExtreme(value)) return scientific(value, { ...digits, ...options });
   const most = Math.max(2, PRICE_DIGITS - Math.floor(Math.log10(Math.abs(value))));
   return fixed(value, Math.min(decimals, most), options);
 }
@@ -93,8 +94,13 @@ export const exactTime = clock({ fractionalSecondDigits: 3 });
 
 const shortTime = clock({ second: undefined });
 const weekdayAndTime = clock({ second: undefined, weekday: "short" });
-const day = clock({ hour: undefined, minute: undefined, second: undefined, day: "numeric", month: "short" });
-export const dayAndTime = clock({ weekday: "short", day: "numeric", month: "short", timeZoneName: "short" });
+export const dayAndTime = clock({
+  weekday: "short",
+  day: "numeric",
+  month: "short",
+  timeZoneName: "short",
+});
+const day = (ms) => new Date(ms).toDateString();
 
 /** With the day of the week, unless that is the day of `todayMs`. */
 export const minute = (ms, todayMs) => (day(ms) === day(todayMs) ? shortTime : weekdayAndTime)(ms);

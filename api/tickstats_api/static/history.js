@@ -1,4 +1,4 @@
-// What the service holds beyond the chosen window: whether it is still loading, and whether it is empty.
+// What the service holds beyond the chosen window: whether it is loading, and whether it is empty.
 
 import { get, shortfall } from "./api.js";
 import { byId, setText } from "./dom.js";

@@ -59,7 +59,8 @@ export class Listing {
     const sort = inScope(scope, view.sort);
     const where = [inScope(scope, MOVERS[view.movers] ?? ""), view.liquidity];
     const intervalMs = this.#isLarge ? INTERVAL_MS.large : INTERVAL_MS.small;
-    this.#feed.follow({ ...scope.parameters, search, where, sort, offset, limit: PAGE_ROWS }, intervalMs);
+    const page = { search, where, sort, offset, limit: PAGE_ROWS };
+    this.#feed.follow({ ...scope.parameters, ...page }, intervalMs);
   }
 
   #receive(answer) {
@@ -74,7 +75,8 @@ export class Listing {
       return;
     }
     // The history is held in so few parts that it adds little.
-    const size = snapshot.total * Math.max(1, Math.min(snapshot.window_ms, scope.retainMs) / 60_000);
+    const retainedMs = Math.min(snapshot.window_ms, scope.retainMs);
+    const size = snapshot.total * Math.max(1, retainedMs / 60_000);
     // Two thresholds, so that a market near one of them does not reconnect every second.
     this.#isLarge = size > (this.#isLarge ? LARGE_MARKET / 2 : LARGE_MARKET);
     if (!scope.isPast) this.#subscribe();

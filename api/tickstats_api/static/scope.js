@@ -31,9 +31,10 @@ export function windowLengths(readiness, isPast) {
 export function possibleView(view, readiness) {
   const until = hasPast(readiness) ? view.until : 0;
   const lengths = windowLengths(readiness, until > 0);
-  const length = [view.window_ms, readiness.window_ms, lengths[0]].find((ms) => lengths.includes(ms));
+  const length = [view.window_ms, readiness.window_ms].find((ms) => lengths.includes(ms));
   const session = view.session && readiness.session !== null;
-  return { ...view, until, session, window_ms: session || length === readiness.window_ms ? 0 : length };
+  const isDefault = session || length === readiness.window_ms;
+  return { ...view, until, session, window_ms: isDefault ? 0 : (length ?? lengths[0]) };
 }
 
 export function scopeOf({ session, window_ms, until }, readiness) {
@@ -51,7 +52,8 @@ export function scopeOf({ session, window_ms, until }, readiness) {
 }
 
 /** A session's change is from the previous close. Any other window's is from its first price. */
-export const inScope = (scope, term) => (scope.isSession ? term.replace("change", "net_change") : term);
+export const inScope = (scope, term) =>
+  scope.isSession ? term.replace("change", "net_change") : term;
 
 export const withChangeIn = (scope, row) => ({
   ...row,

@@ -10,7 +10,7 @@ const STATES = {
   paused: { label: "Paused" },
   live: { label: "Live" },
   past: { label: "Past" },
-  loading: { label: "Loading", meaning: "The history is still loading: these numbers are partial." },
+  loading: { label: "Loading", meaning: "The history is loading: these numbers are partial." },
   behind: { label: "Behind", meaning: "Much of this window has not arrived yet." },
   refused: { label: "No answer", meaning: "The service cannot answer for this time." },
   replaying: { label: "Replaying", meaning: "Rebuilding the window: these numbers are partial." },
@@ -30,10 +30,12 @@ function judge({ readiness, snapshot, isOutdated, failure, whyIncomplete, isLoad
   if (!isOutdated && snapshot?.scope.isPast && snapshot.complete) return { state: "past" };
   if (readiness && !readiness.ready) return readiness;
   if (!readiness || !snapshot || isOutdated) return { state: "connecting" };
-  if (!snapshot.complete) return isLoading ? { state: "loading" } : { state: "stale", reason: whyIncomplete };
+  if (!snapshot.complete && isLoading) return { state: "loading" };
+  if (!snapshot.complete) return { state: "stale", reason: whyIncomplete };
   if (snapshot.lag_ms > snapshot.scope.lengthMs / 2) {
     const [lag, length] = [snapshot.lag_ms, snapshot.scope.lengthMs].map(format.duration);
-    return { state: "behind", reason: `The lag is ${lag} and the window ${length}. Choose a longer one.` };
+    const reason = `The lag is ${lag} and the window ${length}. Choose a longer one.`;
+    return { state: "behind", reason };
   }
   return { state: "live" };
 }
@@ -51,14 +53,16 @@ const withoutJargon = (reason) =>
     .replace(/ \(after \d+ms in state .*\)/, "");
 
 /** The service puts commands between backticks. */
-const withCode = (text) => text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? html("code", {}, part) : part));
+const withCode = (text) =>
+  text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? html("code", {}, part) : part));
 
 function showReason(reason) {
   if (byId("exact").textContent === reason) return;
   const plain = withoutJargon(reason);
   setText(byId("exact"), reason);
   byId("exact").parentElement.hidden = plain === reason;
-  byId("reason").replaceChildren(...withCode(plain.replace(/^[a-z]/, (first) => first.toUpperCase())));
+  const sentence = plain.replace(/^[a-z]/, (first) => first.toUpperCase());
+  byId("reason").replaceChildren(...withCode(sentence));
 }
 
 function showWarnings(warnings) {

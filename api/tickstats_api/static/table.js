@@ -11,7 +11,8 @@ const HOLD_MS = 3_000;
 const reducedMotion = matchMedia("(prefers-reduced-motion: reduce)");
 
 /** Names may differ anywhere, so a long one is never cut. It wraps, after a colon if it can. */
-const breakable = (name) => name.split(/(?<=:)/).flatMap((part, at) => (at ? [html("wbr"), part] : part));
+const breakable = (name) =>
+  name.split(/(?<=:)/).flatMap((part, at) => (at ? [html("wbr"), part] : part));
 
 class Row {
   #cells = {};
@@ -21,7 +22,8 @@ class Row {
 
   constructor(name) {
     this.name = name;
-    this.button = html("button", { type: "button", "aria-label": name }, html("bdi", {}, ...breakable(name)));
+    const text = html("bdi", {}, ...breakable(name));
+    this.button = html("button", { type: "button", "aria-label": name }, text);
     for (const { field } of COLUMNS) {
       this.#cells[field] =
         field === "instrument"
@@ -105,7 +107,8 @@ export class Table {
   }
 
   revealSelected() {
-    this.#rows.find((row) => row.name === this.#selected)?.element.scrollIntoView({ block: "nearest" });
+    const selected = this.#rows.find((row) => row.name === this.#selected);
+    selected?.element.scrollIntoView({ block: "nearest" });
   }
 
   showSort(sort, { isSession }) {
@@ -138,7 +141,8 @@ export class Table {
     const ranked = this.#ranked;
     if (!this.#hold) this.#arrange(ranked);
     const rows = this.#rows;
-    byId("held").hidden = rows.length === ranked.length && rows.every((row, at) => row === ranked[at]);
+    byId("held").hidden =
+      rows.length === ranked.length && rows.every((row, at) => row === ranked[at]);
     // A row that has left the page gets no more figures.
     for (const row of rows) row.element.classList.toggle("gone", !ranked.includes(row));
     this.showSelected(this.#selected);

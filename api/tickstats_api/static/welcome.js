@@ -10,7 +10,9 @@ const shellWord = (text) =>
 function* recipes({ writes, topics, own_format, embedded_broker }) {
   const topic = shellWord(topics[0]);
   const brokers = embedded_broker ?? '"$BROKERS"';
-  const where = embedded_broker ? "on the service's machine" : "with $BROKERS set to your broker's address";
+  const where = embedded_broker
+    ? "on the service's machine"
+    : "with $BROKERS set to your broker's address";
   if (!own_format) {
     // A tick in our format would be junk in someone else's topic.
     const commands = topics.map((name) => `kcat -C -e -o -5 -b ${brokers} -t ${shellWord(name)}`);
