@@ -1,5 +1,6 @@
 """A tiny run keeps the benchmarks working. No figure is judged."""
 
+import os
 from xml.etree import ElementTree
 
 import pytest
@@ -10,15 +11,18 @@ from benchmarks.bench import Bench
 from benchmarks.chart import chart
 from benchmarks.probe import drain
 from benchmarks.report import Row, figure, ratios, table
+from tickstats import _compiled
 
 # The others wait for a window to pass, or for a group to form three times over.
-QUICK = ["ingest", "arrays", "instruments", "presets", "flood", "saturated", "replay"]
+QUICK = ["ingest", "arrays", "instruments", "presets", "dedupe", "flood", "saturated", "replay"]
 QUICK += ["visibility", "library", "routes", "requests", "ranking", "posts"]
 QUICK += ["partitions", "scattered", "day", "instant"]
 
 
 @pytest.fixture(scope="module")
 def bench(kafka):
+    if not (_compiled.IS_USABLE or os.environ.get("CI")):
+        pytest.skip(_compiled.WHY_UNUSABLE)
     return Bench(kafka, scale=0.002, rounds=1)
 
 
