@@ -52,7 +52,7 @@ class Query:
     limit: int | None = None
     offset: int | None = None
     instrument: tuple[str, ...] = ()
-    interval: int = 1_000
+    interval: int | None = None
     serving: bool = False
 
 
@@ -179,7 +179,7 @@ LISTING = (
 )
 BAR_INTERVAL = Parameter(
     "interval",
-    f"Whole seconds, or whole minutes beyond `--retain`; 1s by default. At most {MAX_BARS:,} bars.",
+    f"Whole seconds (1s), or minutes (1m) beyond `--retain`. At most {MAX_BARS:,} bars.",
     _DURATION,
     parse_duration_ms,
 )

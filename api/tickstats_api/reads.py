@@ -170,8 +170,19 @@ class Reads:
 
     async def _bars(self, request: Request, query: Query) -> Response:
         instrument = _named_in_path(request) if request.path_params else query.instrument[0]
-        answer, headers = await self._ask(BarsOf(instrument, query.interval), query)
+        answer, headers = await self._ask(BarsOf(instrument, self._bar_interval_ms(query)), query)
         return json_response(Bars(answer.value), 200, headers)
+
+    def _bar_interval_ms(self, query: Query) -> int:
+        if query.interval is not None:
+            return query.interval
+        try:
+            edges = self._service.edges(_MARKET, _window_of(query))
+        except BadQueryError as error:
+            raise _problem_of(error) from None
+        # A session's interval must not change as it grows.
+        is_long = edges.from_ms < edges.retained_from_ms or query.window == "session"
+        return 60_000 if is_long else 1_000
 
     async def _ask(
         self, subject: Subject, query: Query, *, allow_stale: bool = False

@@ -38,7 +38,7 @@ class _Channel:
         self.event = b""
         self.problem: ProblemError | None = None
         self.question, self.rows = _shared_question(query)
-        self._interval_s = query.interval / 1_000
+        self._interval_s = (query.interval or 1_000) / 1_000
         self._queue = queue
         self._page: Instruments | None = None
         self._headers: dict[str, str] = {}

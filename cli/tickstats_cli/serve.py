@@ -189,8 +189,9 @@ def serve(kafka: KafkaSettings | None, format: Format, embedded: bool, **flags: 
         kafka = broker.settings
     url = url_of(listener, "https" if tls else "http")
     logger.info("Serving %s from %s at %s", url, ", ".join(settings.topics), kafka.brokers)
-    # A day beyond the history, so that its old edge can always be read again.
-    retention_ms = settings.span.history_ms + 24 * _HOUR_MS
+    # Records from before a long weekend show a replay that nothing is missing after them.
+    history_ms = settings.span.history_ms
+    retention_ms = history_ms + (4 if history_ms else 1) * 24 * _HOUR_MS
     create = TopicPlan(flags["partitions"], flags["replication_factor"], retention_ms)
     plan = Plan(
         kafka,

@@ -213,7 +213,9 @@ class SlidingWindow:
         interval_ms: int = 1_000,
     ) -> list[Bar]:
         """One bar for each interval that has ticks, oldest first."""
-        return list(self._ask(BarsOf(instrument, int(interval_ms)), window_ms, as_of_ms))
+        bars = BarsOf(instrument, int(interval_ms))
+        bars.check_interval()
+        return list(self._ask(bars, window_ms, as_of_ms))
 
     def clear(self) -> None:
         with self._lock:

@@ -79,3 +79,22 @@ def test_a_burst_of_cancels_shares_its_reads_of_the_log(api):
     api.log.append_trades(0, [Amend("A", NOW - n, n) for n in range(1, 2_000)])
     wait_until(lambda: api.get("/statistics")["count"] == 1)
     assert 0 < len(moves) < 20
+
+
+def test_a_repair_that_finds_more_missing_than_was_cancelled_leaves_a_gap(api):
+    api.publish(*(Trade("A", 1, NOW, trade_id=number) for number in range(10)))
+    for record in api.log.records[0][:9]:
+        record.is_aborted = True  # as if compaction had removed it
+    api.publish(Amend("A", NOW, 9))
+    wait_until(lambda: api.http.get("/statistics").status_code == 503)
+    assert "could not be applied" in problem(api.http.get("/statistics"), 503)
+
+
+def test_a_repair_refuses_the_ticks_that_were_refused_and_no_others(api):
+    api.publish(Trade("A", 1, NOW), Trade("A", 1, NOW + 15_000, trade_id=0), Trade("A", 1, NOW))
+    api.publish(Trade("A", 2, NOW + 11_000, trade_id=1), Trade("A", 500, NOW + 15_001))
+    api.clock.advance(15_000)
+    api.publish(Trade("A", 4, NOW + 15_000, trade_id=2), Trade("A", 8, NOW + 15_000, trade_id=3))
+    api.log.records[0][-1].time_ms -= 30_000  # from a producer with a slow clock
+    api.publish(Amend("A", NOW + 15_000, 2))
+    wait_until(lambda: api.get("/statistics")["sum"] == 1 + 1 + 2 + 8)

@@ -81,6 +81,7 @@ def test_the_session_starts_at_the_local_time_and_previous_is_the_close_before(d
     assert {name: figures[name] for name in oracle.instrument("A")} == oracle.instrument("A")
     bars = day.get("/bars/A", window="session", interval="1h")["bars"]
     assert bars == oracle.bars("A", HOUR, start_ms)
+    assert day.get("/bars/A", window="session")["bars"] == oracle.bars("A", MINUTE)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,7 @@ def test_what_cannot_be_answered_is_refused_with_the_parameter_to_change(day, ap
         (day, "/statistics?as_of=2023-13-14T21:13:20Z", "as_of: month"),
         (day, "/statistics?window=10s&resolution=1m", "at least the resolution"),
         (day, "/statistics?resolution=5m", "resolution: must be"),
-        (day, "/bars/A?window=2m", "interval: beyond --retain"),
+        (day, "/bars/A?window=2m&interval=1s", "interval: beyond --retain"),
         (day, "/bars/A?interval=1500ms", "interval: the interval must be a whole number"),
         (day, "/instruments?where=count>>1", "where: must be like"),
         (day, "/instruments?where=instrument=1", "where: must be like"),
@@ -138,6 +139,9 @@ def test_while_the_history_is_read_only_what_reaches_it_is_refused(start_api, tr
     assert api.get("/readyz")["history_from"] == (NOW - MINUTE) // 1_000 * 1_000
     assert api.get("/instruments/A")["previous"] is None
     wait_until(lambda: "300 records to go" in problem(api.http.get("/statistics?window=2m"), 503))
+    assert "`previous` is not known yet" in problem(
+        api.http.get("/instruments?sort=net_change"), 503
+    )
     log.is_past_stalled = False
     assert loaded(api).get("/instruments/A")["previous"] == 99
 
@@ -267,3 +271,12 @@ def test_a_bar_is_closed_once_the_log_is_applied_past_its_end_and_the_grace(api)
     assert not api.get("/bars/A")["bars"][0]["closed"]
     api.log.is_down = False
     assert api.settle().get("/bars/A")["bars"][0]["closed"]
+
+
+def test_a_late_record_at_the_cut_does_not_hide_what_was_removed(start_api):
+    times_ms = [NOW - 3 * HOUR, NOW - 5 * HOUR, NOW - 2 * HOUR]
+    log = log_with([Trade("A", 1, time_ms) for time_ms in times_ms])
+    log.firsts = [1, 0]
+    api = start_api(DAY, log=log)
+    wait_until(lambda: api.http.get("/statistics?window=1h").status_code == 200)
+    assert "were removed" in problem(api.http.get("/statistics?window=4h"), 503)

@@ -214,3 +214,20 @@ def test_an_instruments_memory_has_a_ceiling(clock, resolution_ms):
     window.statistics()
     assert held_bytes(lambda: [window.add_many(*columns) for _ in range(5)]) < 50_000
     assert window.statistics("A").count == 600_000
+
+
+@pytest.mark.parametrize("interval_ms", [0, -1_000, 100, 1_500, 10**30])
+def test_bars_are_whole_seconds_long(window, interval_ms):
+    with pytest.raises(ValueError, match="whole number of seconds"):
+        window.bars("A", interval_ms=interval_ms)
+
+
+def test_a_tick_of_which_only_a_summary_is_left_needs_an_id_to_be_cancelled(clock):
+    window = SlidingWindow(clock=clock.wall_ms, resolution_ms=1000)
+    window.add_many(["A", "A", "B"], [1, 2, 3], [NOW] * 3, trade_ids=[7, 8, None])
+    assert window.statistics().count == 3
+    assert window.cancel("A", NOW, trade_id="8")
+    assert not window.cancel("A", NOW, trade_id=9)
+    with pytest.raises(ValueError, match="give every tick a trade_id"):
+        window.cancel("B", NOW, price=3)
+    assert window.statistics().sum == 4

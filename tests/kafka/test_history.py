@@ -127,4 +127,4 @@ def test_a_created_topic_outlasts_the_history_and_a_shorter_one_gets_a_warning(k
     assert f"'{short}' keeps records for 1h, and the history is 2d" in warning
     resource = ConfigResource("topic", created)
     config = kafka.admin.describe_configs([resource])[resource].result()
-    assert int(config["retention.ms"].value) == 72 * HOUR
+    assert int(config["retention.ms"].value) == 6 * 24 * HOUR

@@ -35,6 +35,10 @@ class Reread:
     is_too_large: bool = False
 
     @property
+    def period(self) -> tuple[int, int]:
+        return self.from_ms, self.to_ms
+
+    @property
     def nbytes(self) -> int:
         return self.seconds.nbytes + self.other_bytes
 

@@ -58,6 +58,9 @@ class Partial:
         labels = list(compress(self.labels, keep.tolist()))
         return Partial(labels, self.sources[keep], self.values[:, keep], self.previous_from_ms)
 
+    def lacks_previous(self) -> bool:
+        return bool((self.values[summaries.PREVIOUS_MS] == -np.inf).any())
+
     def merged(self) -> Steps[tuple[dict[Any, int], Floats]]:
         """One summary for each label, and the column in which each label's stands."""
         columns: dict[Any, int] = {}

@@ -12,7 +12,7 @@ import numpy as np
 from tickstats._engine import figures, summaries
 from tickstats._engine.figures import FIGURES, Bar, InstrumentStatistics
 from tickstats._engine.partial import Partial, Steps, across_sources, slices
-from tickstats._engine.ranking import Filter, Order, name_test
+from tickstats._engine.ranking import Filter, Order, Term, name_test
 from tickstats._engine.series import SeriesRegistry
 from tickstats._engine.span import MINUTE_MS, SECOND_MS, BadQueryError, Edges
 from tickstats._engine.tier import Stretch
@@ -65,6 +65,10 @@ class _Subject(msgspec.Struct, frozen=True, tag=True):
         """None: it may read any."""
         return None
 
+    def filters(self) -> Sequence[Term]:
+        """The figures that decide which rows it gives, and in what order."""
+        return ()
+
     def check(self, edges: Edges) -> None:
         """Raises BadQueryError."""
 
@@ -101,6 +105,9 @@ class Watchlist(_Subject, frozen=True):
     def instruments(self) -> Sequence[str]:
         return self.names
 
+    def filters(self) -> Sequence[Term]:
+        return [condition.term for condition in self.where]
+
     def read(self, reading: Reading) -> Steps[Partial]:
         return reading.of_series(reading.series_of(self.names), View(reading.stretches))
 
@@ -130,6 +137,9 @@ class Ranking(_Subject, frozen=True):
         if self.limit < 0 or self.offset < 0:
             raise ValueError("limit and offset must not be negative")
 
+    def filters(self) -> Sequence[Term]:
+        return [self.sort.term, *(condition.term for condition in self.where)]
+
     def read(self, reading: Reading) -> Steps[Partial]:
         view, registry = View(reading.stretches), reading.series
         if reading.is_alone:
@@ -153,8 +163,7 @@ class Ranking(_Subject, frozen=True):
     def _read_page(self, reading: Reading, view: View) -> Steps[Partial]:
         """Only what decides the page is computed for all instruments."""
         registry, count = reading.series, len(reading.series.names)
-        fields = {self.sort.term.field, *(condition.term.field for condition in self.where)}
-        used = [FIGURES[field] for field in fields if field in FIGURES]
+        used = [FIGURES[term.field] for term in self.filters() if term.field in FIGURES]
         parts = [part for part in summaries.EVERYTHING if any(part in one.parts for one in used)]
         values = yield from view.of_all_series(count, parts)
         if any(figure.looks_back for figure in used):
@@ -198,9 +207,12 @@ class BarsOf(_Subject, frozen=True):
     def instruments(self) -> Sequence[str]:
         return [self.instrument]
 
-    def check(self, edges: Edges) -> None:
-        if self.interval_ms <= 0 or self.interval_ms % SECOND_MS:
+    def check_interval(self) -> None:
+        if not 0 < self.interval_ms < 2**53 or self.interval_ms % SECOND_MS:
             raise BadQueryError("interval", "the interval must be a whole number of seconds")
+
+    def check(self, edges: Edges) -> None:
+        self.check_interval()
         if self.interval_ms % MINUTE_MS and edges.from_ms < edges.retained_from_ms:
             cause = "beyond --retain the interval must be a whole number of minutes, such as 1m"
             raise BadQueryError("interval", cause)

@@ -17,8 +17,13 @@ from tickstats._engine.view import View
 from tickstats._ticks import Ints, Mask
 
 
-def agrees(engine: Engine, source: int, again: Stretch, revised: Collection[int]) -> bool:
-    """Whether a period that was read again adds up to what we hold, but for revised series."""
+def agrees(
+    engine: Engine, source: int, again: Stretch, revised: Collection[int], cancelled: int
+) -> bool:
+    """Whether a period that was read again adds up to what we hold.
+
+    Revised series may differ, but may not have lost more ticks than were cancelled.
+    """
     if again.to_ms - again.from_ms < SECOND_MS:
         if again.from_ms == engine.seconds_from_ms and not engine.span.history_ms:
             return True  # Part of it may have been too old to count.
@@ -27,12 +32,13 @@ def agrees(engine: Engine, source: int, again: Stretch, revised: Collection[int]
         again = again._replace(to_ms=min(again.to_ms, engine.seconds_from_ms - 1))
         held = again._replace(tier=engine.history.minutes)
     count = len(engine.series.names)
-    compared = (engine.series.sources == source)[:count] & ~_mask(engine, revised)[:count]
+    is_revised = _mask(engine, revised)[:count]
+    compared = (engine.series.sources == source)[:count] & ~is_revised
     ours, theirs = (
-        finish(View([one]).of_all_series(count, summaries.TOTALS))[:, compared]
-        for one in (held, again)
+        finish(View([one]).of_all_series(count, summaries.TOTALS)) for one in (held, again)
     )
-    return summaries.are_alike(ours, theirs)
+    lost = (ours[summaries.COUNT] - theirs[summaries.COUNT])[is_revised].clip(min=0).sum()
+    return lost <= cancelled and summaries.are_alike(ours[:, compared], theirs[:, compared])
 
 
 def replace(engine: Engine, again: Stretch, revised: Collection[int]) -> None:

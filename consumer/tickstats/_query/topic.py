@@ -40,7 +40,7 @@ from tickstats._service.log import (
     Survey,
 )
 from tickstats._service.offsets import Offsets, digest, format_digest
-from tickstats._service.rereads import RereadError
+from tickstats._service.repairs import RereadError
 from tickstats._service.scanner import Cursor, Job, RecordsGoneError, Scanner
 from tickstats._service.settings import Settings
 from tickstats._units import format_instant

@@ -57,11 +57,11 @@ class Backfill:
 
     def describe(self) -> str:
         left, begun = sum(map(len, self._unread.values())), len(self._unread)
-        share = 100 * self._read_records // max(self._read_records + left, 1)
-        text = f"the history is still being read: {share}% done, {left:,} records to go"
+        text = f"the history is still being read: {self._read_records:,} records so far"
         if waiting := len(self._waiting) + len(self._scanner.jobs) - begun:
-            return f"{text}, and {waiting:,} partitions not yet begun"
-        return text
+            return f"{text}, and {waiting:,} partitions have yet to begin"
+        share = 100 * self._read_records // max(self._read_records + left, 1)
+        return f"{text} ({share}%), and {left:,} records to go"
 
     def step(self) -> bool:
         for partition, (progress, end) in list(self._waiting.items()):

@@ -1,7 +1,9 @@
 """Judges the consumer's state: whether an answer is complete, and what an operator should know."""
 
 from tickstats._clock import Instant
+from tickstats._engine.figures import FIGURES
 from tickstats._engine.gaps import EVERY_SOURCE, Cause, Gap
+from tickstats._engine.partial import Partial
 from tickstats._engine.queries import Query
 from tickstats._engine.span import Edges
 from tickstats._service.consumer import Consumer
@@ -9,8 +11,6 @@ from tickstats._service.progress import Completeness, PartitionReport, describe_
 from tickstats._units import format_duration
 
 _MAX_PARTITIONS_NAMED = 8
-# A cancel before the window may change `previous`. It is lag for so long, and then that is null.
-_PREVIOUS_WAITS_MS = 1_000
 
 
 class Judge:
@@ -39,6 +39,26 @@ class Judge:
                 verdict.fault = self._gap(query.edges)
             self._add_unsettled(verdict, query, now)
         return verdict
+
+    def check_previous(self, query: Query, found: Partial, oldest_ms: int) -> str:
+        """Why a null `previous` must not stand, if it only means that it is not known yet.
+
+        The query asked to look back to `oldest_ms`. A plain answer about the recent past is given
+        all the same, as it was without a history.
+        """
+        edges, backfill = query.edges, self._consumer.backfill
+        if found.previous_from_ms <= oldest_ms or not query.subject.looks_back:
+            return ""
+        terms = (FIGURES.get(term.field) for term in query.subject.filters())
+        is_missed = edges.from_ms < edges.retained_from_ms and found.lacks_previous()
+        if not (is_missed or any(figure and figure.looks_back for figure in terms)):
+            return ""
+        gaps = self._consumer.engine.gaps.within(oldest_ms, edges.from_ms)
+        if any(gap.cause is Cause.UNREAD for gap in gaps):
+            return f"`previous` is not known yet, as {backfill.describe()}"
+        if edges.previous_from_ms > oldest_ms:
+            return "`previous` is not known yet, as cancels before the window are being applied"
+        return ""
 
     def is_settled(self, from_ms: int, to_ms: int) -> bool:
         """Whether no cancel and no deferred tick of that time is waiting to be applied."""
@@ -123,7 +143,8 @@ class Judge:
             if from_ms > edges.to_ms or (is_before and not query.subject.looks_back):
                 continue
             age_ms = None if since is None else since.age_ms(now)
-            if is_before and (age_ms is None or age_ms > _PREVIOUS_WAITS_MS):
+            # It may change `previous`, but must not make the window itself stale.
+            if is_before and (age_ms is None or age_ms > self._settings.max_lag_ms):
                 edges.previous_from_ms = max(edges.previous_from_ms, to_ms + 1)
             elif age_ms is None or age_ms > verdict.lag_ms:
                 partition = self._settings.partition_of(source)

@@ -32,10 +32,8 @@ from tickstats._service.records import not_yet_applied
 from tickstats._service.replay import Start, find_starts
 from tickstats._service.rereads import Rereads
 from tickstats._service.scanner import MIN_BATCH, next_batch_limit
-from tickstats._service.settings import Settings
+from tickstats._service.settings import HOLD_MS, Settings
 
-# Ticks this far ahead of the clock wait in memory. For one further ahead there is a replay.
-HOLD_MS = 900_000
 _CHORES_EVERY_S = 0.02
 _RETRY_AFTER_S = 0.5
 # While the live reader has a backlog, the past gets one step in so many.

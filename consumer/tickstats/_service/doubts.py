@@ -6,15 +6,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from tickstats._clock import Instant
+from tickstats._engine.batch import Batch
 from tickstats._engine.gaps import FOREVER_MS
 from tickstats._engine.span import MINUTE_MS, SECOND_MS
 from tickstats._service.amendments import BYTES_PER_EDIT, BYTES_PER_PENDING, Edits, Pending
+from tickstats._ticks import Mask
 
 Period = tuple[int, int]  # the first and last instant of a second or a minute
 
 # What one search takes on. The first bounds a pause, the second how long others wait for it.
-_MAX_SEARCHED, _MAX_SEARCHED_MINUTES = 1_000, 16
+_MAX_SEARCHED, _MAX_SEARCHED_MINUTES = 1_000, 32
 _BYTES_PER_DOUBT = 1_000
 
 
@@ -33,6 +37,14 @@ class Doubt:
 
     names: set[str]
     since: Instant | None
+    cancelled: int = 0  # so many of their ticks may be gone, and no more
+    is_read_alone: bool = False
+
+    def absorb(self, other: "Doubt") -> None:
+        self.names |= other.names
+        self.since = _earlier(self.since, other.since)
+        self.cancelled += other.cancelled
+        self.is_read_alone |= other.is_read_alone
 
 
 def _earlier(one: Instant | None, other: Instant | None) -> Instant | None:
@@ -44,7 +56,7 @@ class Doubts:
         self.source = source
         self.edits = Edits()
         self.first_offset = 0  # A reset marker has voided what lies before.
-        self.has_wild_ticks = False
+        self._wild: dict[int, tuple[int, int]] = {}  # positions, by the ticks' minute
         self.seconds: dict[Period, Doubt] = {}
         self.minutes: dict[Period, Doubt] = {}
         self.being_repaired: dict[Period, Doubt] = {}
@@ -81,15 +93,39 @@ class Doubts:
     def waiting_like(self, period: Period) -> dict[Period, Doubt]:
         return self.seconds if period[1] - period[0] < SECOND_MS else self.minutes
 
-    def doubt(self, period: Period, names: Iterable[str], since: Instant | None) -> None:
-        doubt = self.waiting_like(period).setdefault(period, Doubt(set(), since))
-        doubt.names.update(names)
-        doubt.since = _earlier(doubt.since, since)
+    def add(self, period: Period, doubt: Doubt) -> None:
+        self.waiting_like(period).setdefault(period, Doubt(set(), doubt.since)).absorb(doubt)
 
-    def names_within(self, from_ms: int, to_ms: int) -> set[str]:
-        doubts = (item for some in self._doubts for item in some.items())
-        found = (doubt for period, doubt in doubts if from_ms <= period[0] <= to_ms)
-        return {name for doubt in found for name in doubt.names}
+    def all_within(self, from_ms: int, to_ms: int) -> Doubt:
+        whole = Doubt(set(), None)
+        for doubts in self._doubts:
+            for period, doubt in doubts.items():
+                if from_ms <= period[0] <= to_ms:
+                    whole.absorb(doubt)
+        return whole
+
+    def note_wild(self, ticks: Batch) -> None:
+        """They were refused, so a re-read of their minutes must refuse them too."""
+        assert ticks.positions is not None
+        minutes = ticks.timestamps_ms // MINUTE_MS
+        for minute in np.unique(minutes).tolist():
+            positions = ticks.positions[minutes == minute]
+            low, high = self._wild.get(minute, (FOREVER_MS, 0))
+            self._wild[minute] = min(low, positions.item(0)), max(high, positions.item(-1))
+
+    def among_wild_ticks(self, ticks: Batch) -> Mask | None:
+        """Which lie between the first and the last wild tick of their minute. None if none does."""
+        if not self._wild or ticks.positions is None:
+            return None
+        minutes, is_among = ticks.timestamps_ms // MINUTE_MS, np.zeros(len(ticks), bool)
+        for minute in self._wild.keys() & np.unique(minutes).tolist():
+            low, high = self._wild[minute]
+            is_among |= (minutes == minute) & (low <= ticks.positions) & (ticks.positions <= high)
+        return is_among if is_among.any() else None
+
+    def expire(self, oldest_ms: int) -> None:
+        self.edits.expire(oldest_ms)
+        self._wild = {at: zone for at, zone in self._wild.items() if at >= oldest_ms // MINUTE_MS}
 
     def next_recent(self) -> list[Pending]:
         return [self.recent[at] for at in range(min(len(self.recent), _MAX_SEARCHED))]

@@ -89,10 +89,13 @@ class LocalMarket:
 
     def begin_read(self, query: Query, *, is_alone: bool = True) -> Steps[Read]:
         """As things stand. While a minute that it needs is being read, the answer is incomplete."""
+        oldest_ms = query.edges.previous_from_ms  # which the judge may move on
         completeness = self._judge.completeness(query, self._consumer.now())
         if query.edges.from_ms < self._engine.seconds_from_ms and not completeness.fault:
             completeness.fault = self._recall(query)
         read = Read(query, (yield from self._engine.read(query, is_alone=is_alone)), completeness)
+        if not completeness.fault:
+            completeness.fault = self._judge.check_previous(query, read.found, oldest_ms)
         if query.with_offsets and not completeness.fault:
             if self._is_settled(read):
                 ids = {name: digest(one.identity) for name, one in self._consumer.topics.items()}

@@ -11,12 +11,13 @@ from tickstats._clock import Instant
 from tickstats._decode.protocol import Decoded, Reason, Record, Refusal
 from tickstats._engine.batch import PLACE_BITS, Batch
 from tickstats._engine.engine import Engine, Folded
+from tickstats._engine.gaps import FOREVER_MS
 from tickstats._service.amendments import Pending
 from tickstats._service.outcomes import Outcome, Outcomes, reject_of
 from tickstats._service.progress import Progress
 from tickstats._service.records import is_reset, positions_of
 from tickstats._service.rereads import Rereads
-from tickstats._service.settings import Settings
+from tickstats._service.settings import HOLD_MS, Settings
 from tickstats._ticks import Ints
 from tickstats._units import format_duration
 
@@ -92,8 +93,9 @@ class Processor:
             record_times = progress.record_times[is_history]
             is_wild = record_times.wild(records, decoded, now_ms, is_fresh=is_fresh)
             if is_wild is not None:
-                if record_times.are_right:
-                    self._rereads.note_wild(progress.source)
+                # One that is further ahead lies before all that will ever count in its minute.
+                near = batch[is_wild].between(-FOREVER_MS, now_ms + 2 * HOLD_MS)
+                self._rereads.note_wild(progress.source, near)
                 self._refuse_ahead(batch[is_wild], positions, decoded, now_ms)
                 batch = batch[~is_wild]
                 identities = identities and list(compress(identities, (~is_wild).tolist()))

@@ -10,7 +10,7 @@ from tickstats._engine.batch import PLACE_BITS
 from tickstats._service.log import RESET_HEADER, RESET_KEY
 from tickstats._ticks import Ints, Mask
 
-_BROKER_STAMPED = 2  # Kafka's number for LogAppendTime
+BROKER_STAMPED = 2  # Kafka's number for LogAppendTime
 
 
 def is_reset(record: Record) -> bool:
@@ -45,6 +45,12 @@ def positions_of(records: Sequence[Record], decoded: Decoded) -> Ints:
     return positions
 
 
+def records_ms_of(records: Sequence[Record], decoded: Decoded) -> Ints:
+    """The time of each tick's record."""
+    times_ms = np.array([record.timestamp()[1] for record in records], np.int64)
+    return times_ms[: len(decoded.ticks)] if decoded.places is None else times_ms[decoded.places]
+
+
 class RecordTimes:
     """Tells which ticks of one partition are too far ahead of their records to be believed.
 
@@ -53,15 +59,11 @@ class RecordTimes:
     taken for wild if the broker stamps the records, or if most of them have their ticks' time.
     """
 
-    def __init__(self, margin_ms: int, *, are_right: bool = False) -> None:
+    def __init__(self, margin_ms: int) -> None:
         self._margin_ms = margin_ms
-        self._are_known_right = are_right
+        self._is_broker_stamped = False
         self._agreement = 0  # ticks that have their record's time, less those that are ahead of it
         self._newest_record_ms = -1
-
-    @property
-    def are_right(self) -> bool:
-        return self._are_known_right or self._agreement > 0
 
     def wild(
         self, records: Sequence[Record], decoded: Decoded, now_ms: int, *, is_fresh: bool
@@ -69,19 +71,18 @@ class RecordTimes:
         """None if no tick is."""
         times_ms, (kind, first_ms) = decoded.ticks.timestamps_ms, records[0].timestamp()
         margin_ms, newest_ms = self._margin_ms, int(times_ms.max())
-        self._are_known_right |= kind == _BROKER_STAMPED
+        self._is_broker_stamped |= kind == BROKER_STAMPED
         self._newest_record_ms = max(self._newest_record_ms, first_ms)
         if newest_ms <= self._newest_record_ms + margin_ms:
             self._agreement += len(times_ms) * (times_ms.item(0) >= first_ms - margin_ms)
             return None
         # The newest so far, which keeps one producer's slow clock from counting against its ticks.
-        records_ms = np.maximum.accumulate([record.timestamp()[1] for record in records])
+        records_ms = np.maximum.accumulate(records_ms_of(records, decoded))
         records_ms = np.maximum(records_ms, self._newest_record_ms)
         self._newest_record_ms = int(records_ms[-1])
-        places = slice(len(times_ms)) if decoded.places is None else decoded.places
-        leads_ms = times_ms - records_ms[places]
+        leads_ms = times_ms - records_ms
         is_wild: Mask = leads_ms > margin_ms
         self._agreement += int((abs(leads_ms) <= margin_ms).sum() - is_wild.sum())
-        if is_fresh or not self.are_right:
+        if is_fresh or not (self._is_broker_stamped or self._agreement > 0):
             is_wild &= times_ms > now_ms + margin_ms
         return is_wild if is_wild.any() else None

@@ -17,6 +17,7 @@ import numpy as np
 
 from tickstats._decode.protocol import Decoder, Record
 from tickstats._service.log import Bounds, Log, LogError, Lookup, Partition
+from tickstats._service.records import BROKER_STAMPED, records_ms_of
 from tickstats._service.settings import SLACK_MS, Settings
 from tickstats._ticks import Ints
 
@@ -24,6 +25,8 @@ _PROBE_RECORDS = 128
 # How far back to look while probes neither find a live tick nor vouch for the records' times.
 _DOUBT_RECORDS = 16_384
 _SCHEMA_WAIT_S = 2.0
+# So many records vouch for the time of a cut, as the first may be a late one with an old stamp.
+_WITNESSES = 8
 
 
 class Start(NamedTuple):
@@ -113,12 +116,15 @@ def _search(
 
 
 def _cut_time_ms(survivors: Sequence[Record], decoder: Decoder, newest_ms: int) -> int:
-    """What was removed is no newer than the first record left. With none left, it may be new."""
-    times = _times_of(survivors, decoder)
+    """What was removed is no newer than the first records left. With none left, it may be new."""
+    is_in_order = survivors and survivors[0].timestamp()[0] == BROKER_STAMPED
+    times = _times_of(survivors[: 1 if is_in_order else _WITNESSES], decoder)
+    if not len(times.ticks_ms):
+        times = _times_of(survivors, decoder)
     if not len(times.ticks_ms):
         return newest_ms
     # Our own clock may be slow, so it only stands in for a tick that may be wild.
-    return int(max(min(times.ticks_ms[0], newest_ms), times.records_ms[0])) + SLACK_MS
+    return int(max(min(times.ticks_ms.max(), newest_ms), times.records_ms.max())) + SLACK_MS
 
 
 def _times_of(records: Sequence[Record], decoder: Decoder) -> _Times:
@@ -130,7 +136,4 @@ def _times_of(records: Sequence[Record], decoder: Decoder) -> _Times:
         if time.monotonic() > deadline:
             raise LogError(decoded.waiting)
         time.sleep(0.02)
-    records_ms = np.array([record.timestamp()[1] for record in records], np.int64)
-    if decoded.places is not None:
-        records_ms = records_ms[decoded.places]
-    return _Times(decoded.ticks.timestamps_ms, records_ms)
+    return _Times(decoded.ticks.timestamps_ms, records_ms_of(records, decoded))

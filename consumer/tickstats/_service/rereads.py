@@ -1,4 +1,4 @@
-"""Reads seconds and minutes from the log again. It has three reasons to:
+"""Decides which seconds and minutes are read from the log again. There are three reasons:
 
     recall   an edge of some query cuts a minute of the history
     search   a cancel or a correction names a trade
@@ -8,40 +8,31 @@ Seconds have a scanner of their own, so that no minute holds up a cancel in the 
 """
 
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from itertools import compress
+from collections.abc import Callable, Collection, Generator, Iterator
 
 import msgspec
-import numpy as np
 
 from tickstats._clock import Clock, Instant
-from tickstats._decode.protocol import Decoded, Record
-from tickstats._engine import revision
-from tickstats._engine.batch import PLACE_BITS, Batch, merge_ranges
+from tickstats._engine.batch import PLACE_BITS, Batch
 from tickstats._engine.dedupe import SeenTicks
 from tickstats._engine.engine import Engine, Folded
 from tickstats._engine.gaps import FOREVER_MS, Cause, Gap
-from tickstats._engine.history import Reread
 from tickstats._engine.span import SECOND_MS
-from tickstats._engine.tier import Stretch
 from tickstats._service.amendments import Edit, Pending, Search
 from tickstats._service.doubts import Doubt, Doubts, Period, Unsettled
 from tickstats._service.log import Log
 from tickstats._service.outcomes import Outcome, Outcomes
 from tickstats._service.recalls import Recalls
-from tickstats._service.records import RecordTimes, positions_of
+from tickstats._service.records import positions_of
+from tickstats._service.repairs import Repairs
 from tickstats._service.scanner import Cursor, Job, RecordsGoneError, Scanner
 from tickstats._service.settings import Settings
 
 _MAX_PARTITIONS_AT_ONCE = 32
 # A search widens by these shares of --retain, as most cancels name a trade's very time.
 _SEARCH_SHARES = (0, 1 / 16, 1)
-_TOO_LARGE = "does not fit a quarter of --memory"
-
-
-class RereadError(Exception):
-    """Its words follow "the minute"."""
+# One job repairs many periods, as moving a reader takes longer than reading a quiet minute.
+_MAX_REPAIRED_PERIODS, _MAX_REPAIRED_RECORDS = 64, 50_000
 
 
 class Rereads:
@@ -53,15 +44,11 @@ class Rereads:
         self._clock = clock
         self._engine = engine
         self._outcomes = outcomes
-        # One for each reader, as a decoder keeps its place in a partition that it holds back.
-        self._decoder = functools.cache(
-            lambda topic, ids, _: settings.format_of(topic).run_decoder(trade_ids=ids)
-        )
+        self._repairs = Repairs(settings, clock, engine, self.recalls)
         self._seconds = Scanner(log, clock, _MAX_PARTITIONS_AT_ONCE)
         self._minutes = Scanner(log, clock, _MAX_PARTITIONS_AT_ONCE)
         self._doubts: dict[int, Doubts] = {}
         self._in_doubt: set[int] = set()
-        self._under_way: defaultdict[int, list[Reread]] = defaultdict(list)
 
     @property
     def is_active(self) -> bool:
@@ -76,21 +63,23 @@ class Rereads:
 
     def follow(self, source: int, folded: Folded, since: Instant | None) -> None:
         """Takes note of a fold."""
-        if self._under_way or self._engine.history.recalled:
-            for reread in self._rereads_of(source):
+        if self._repairs.under_way or self._engine.history.recalled:
+            for reread in self._repairs.copies_of(source):
                 reread.follow(folded.counted)
         if len(apart := folded.duplicates_apart) and apart.positions is not None:
             for where in zip(apart.positions.tolist(), apart.timestamps_ms.tolist(), strict=True):
                 self._of(source).edits.put(*where, Edit(is_duplicate=True))
         if len(deferred := folded.deferred):
-            starts_ms, names = (
-                deferred.timestamps_ms // SECOND_MS * SECOND_MS,
-                self._engine.series.names,
-            )
-            for start_ms, series in set(
-                zip(starts_ms.tolist(), deferred.series.tolist(), strict=True)
-            ):
-                self._of(source).doubt(self._engine.period_of(start_ms), [names[series]], since)
+            starts_ms = (deferred.timestamps_ms // SECOND_MS * SECOND_MS).tolist()
+            for start_ms, series in set(zip(starts_ms, deferred.series.tolist(), strict=True)):
+                doubt = Doubt({self._engine.series.names[series]}, since)
+                self._of(source).add(self._engine.period_of(start_ms), doubt)
+
+    def standing_ticks(
+        self, source: int, period: Period, cursor: Cursor, seen: SeenTicks
+    ) -> Iterator[Batch | None]:
+        """The ticks that count in whole seconds, in the log's order. None: the job must yield."""
+        return self._repairs.standing_ticks(self._of(source), [period], cursor, seen)
 
     def amend(self, source: int, pending: Pending) -> None:
         if self._engine.spare_bytes < 0:
@@ -101,8 +90,8 @@ class Rereads:
         else:
             self._of(source).add_old(pending)
 
-    def note_wild(self, source: int) -> None:
-        self._of(source).has_wild_ticks = True
+    def note_wild(self, source: int, ticks: Batch) -> None:
+        self._of(source).note_wild(ticks)
 
     def void_before(self, source: int, offset: int) -> None:
         """The history has met a reset marker. Its last minute is shared with the live reader."""
@@ -110,7 +99,7 @@ class Rereads:
         doubts.first_offset = offset
         doubts.void_before(offset << PLACE_BITS)
         last_minute = engine.period_of(engine.read_from_ms(source) - 1)
-        doubts.doubt(last_minute, engine.series.names_on(source), None)
+        doubts.add(last_minute, Doubt(set(engine.series.names_on(source)), None, FOREVER_MS))
 
     def forget(self, source: int) -> None:
         for scanner in (self._seconds, self._minutes):
@@ -121,7 +110,7 @@ class Rereads:
 
     def expire(self, oldest_ms: int) -> None:
         for doubts in self._doubts.values():
-            doubts.edits.expire(oldest_ms)
+            doubts.expire(oldest_ms)
         self.recalls.expire(oldest_ms)
         self._measure()
 
@@ -131,7 +120,9 @@ class Rereads:
             return False
         for start_ms, source in self.recalls.to_read():
             if start_ms >= self._engine.read_from_ms(source):
-                self._start(self._minutes, source, self._reread, self._engine.period_of(start_ms))
+                self._start(
+                    self._minutes, source, self._repairs.reread, [self._engine.period_of(start_ms)]
+                )
         for source in list(self._in_doubt):
             if not self._doubts[source]:
                 self._in_doubt.remove(source)
@@ -150,11 +141,8 @@ class Rereads:
     def _seam_ms(self, source: int) -> int:
         return max(self._engine.seconds_from_ms, self._engine.read_from_ms(source))
 
-    def _rereads_of(self, source: int) -> list[Reread]:
-        return [*self._under_way.get(source, ()), *self.recalls.of_source(source)]
-
     def _measure(self) -> None:
-        under_way = [reread for rereads in self._under_way.values() for reread in rereads]
+        under_way = [reread for rereads in self._repairs.under_way.values() for reread in rereads]
         doubts_bytes = sum(doubts.nbytes for doubts in self._doubts.values())
         self._engine.reserved_bytes = doubts_bytes
         self.recalls.make_room(under_way, self._settings.max_bytes)
@@ -165,58 +153,38 @@ class Rereads:
             scanner.start(partition, functools.partial(job, self._of(source), what))
 
     def _start_work(self, doubts: Doubts) -> None:
-        source, engine = doubts.source, self._engine
-        partition, read_from_ms = self._settings.partition_of(source), engine.read_from_ms(source)
+        source, reread = doubts.source, self._repairs.reread
+        partition = self._settings.partition_of(source)
         if self._seconds.has_room_for(partition):
-            if period := self._next_period(doubts, doubts.seconds, read_from_ms):
-                self._start(self._seconds, source, self._reread, period)
+            if periods := self._next_periods(doubts, doubts.seconds):
+                self._start(self._seconds, source, reread, periods)
             elif doubts.recent:
                 self._start(self._seconds, source, self._search_recent, doubts.next_recent())
         # A minute is whole only once the history has been read.
-        if self._minutes.has_room_for(partition) and read_from_ms == -FOREVER_MS:
-            period = self._next_period(doubts, doubts.minutes, read_from_ms)
-            is_search_due = period is None or doubts.is_search_due_before(period)
+        is_read = self._engine.read_from_ms(source) == -FOREVER_MS
+        if self._minutes.has_room_for(partition) and is_read:
+            periods = self._next_periods(doubts, doubts.minutes)
+            is_search_due = not periods or doubts.is_search_due_before(periods[0])
             if is_search_due and (taken := doubts.take_old()):
                 self._start(self._minutes, source, self._search_old, taken)
-            elif period:
-                self._start(self._minutes, source, self._reread, period)
+            elif periods:
+                self._start(self._minutes, source, reread, periods)
 
-    def _next_period(
-        self, doubts: Doubts, waiting: dict[Period, Doubt], from_ms: int
-    ) -> Period | None:
-        engine = self._engine
+    def _next_periods(self, doubts: Doubts, waiting: dict[Period, Doubt]) -> list[Period]:
+        engine, periods, records = self._engine, list[Period](), 0
         oldest_ms = engine.oldest_ms(self._clock.wall_ms())
-        for period in list(waiting):
+        for period, doubt in list(waiting.items()):
             if period[1] < oldest_ms or period != engine.period_of(period[0]):
-                doubt = waiting.pop(period)  # It has expired, or its second has joined a minute.
+                del waiting[period]  # It has expired, or its second has joined a minute.
                 if self._settings.span.history_ms and period[1] >= oldest_ms:
-                    doubts.doubt(engine.period_of(period[0]), doubt.names, doubt.since)
-            elif period[0] >= from_ms:
-                return period
-        return None
-
-    def _decode(
-        self, doubts: Doubts, cursor: Cursor, times: Sequence[Period], *, trade_ids: bool = False
-    ) -> Iterator[tuple[Sequence[Record], Decoded] | None]:
-        """Every tick of those times, among others. None when the job must yield."""
-        source, first = doubts.source, doubts.first_offset
-        ranges = merge_ranges(
-            [one for time in times for one in self._engine.offsets(source, *time)]
-        )
-        decoder = self._decoder(
-            self._settings.partition_of(source).topic, trade_ids, id(cursor.reader)
-        )
-        for run in cursor.read(
-            [range(max(r.start, first), r.stop) for r in ranges if r.stop > first]
-        ):
-            while run:
-                decoded = decoder.decode(run)
-                if len(decoded.ticks):
-                    yield run, decoded
-                run = () if decoded.held_from is None else run[decoded.held_from :]
-                if run:
-                    yield None
-            yield None
+                    doubts.add(engine.period_of(period[0]), doubt)
+            elif period[0] >= engine.read_from_ms(doubts.source):
+                records += sum(map(len, self._repairs.offsets(doubts, [period])))
+                is_full = records > _MAX_REPAIRED_RECORDS or len(periods) == _MAX_REPAIRED_PERIODS
+                if is_full or doubt.is_read_alone:
+                    return periods or [period]
+                periods.append(period)
+        return periods
 
     def _search_recent(self, doubts: Doubts, pending: list[Pending], cursor: Cursor) -> Job:
         seam_ms = self._seam_ms(doubts.source)
@@ -247,12 +215,14 @@ class Rereads:
             times = []
             for one in unmatched:
                 back_ms = int(share * self._settings.span.retain_ms)
-                from_ms = max(one.to_ms - back_ms, one.from_ms, oldest_ms)
+                # All of a bucket is read, so all of it is searched.
+                from_ms = self._engine.period_of(one.to_ms - back_ms)[0]
+                from_ms = min(max(from_ms, one.from_ms, oldest_ms), sought_from_ms[id(one)])
                 times.append((from_ms, sought_from_ms[id(one)] - 1))
                 sought_from_ms[id(one)] = from_ms
             times = self._whole_periods(times)
             try:
-                for found in self._decode(doubts, cursor, times, trade_ids=True):
+                for found in self._repairs.decode(doubts, cursor, times, trade_ids=True):
                     if found is None:
                         yield False
                     else:
@@ -264,7 +234,8 @@ class Rereads:
         since = None if any(one.since is None for one in pending) else pending[0].since
         for tick, edit in changes.items():
             doubts.edits.put(tick.position, tick.timestamp_ms, edit)
-            doubts.doubt(self._engine.period_of(tick.timestamp_ms), [tick.instrument], since)
+            doubt = Doubt({tick.instrument}, since, int(edit.is_cancelled))
+            doubts.add(self._engine.period_of(tick.timestamp_ms), doubt)
         self._outcomes.counts[Outcome.AMENDED] += len(pending) - len(unmatched)
         return unmatched
 
@@ -284,89 +255,3 @@ class Rereads:
         kind = "cancel" if amendment.new_price is None else "correction"
         detail = f"the {kind} names no earlier trade of this partition"
         self._outcomes.reject([msgspec.structs.replace(pending.unmatched, detail=detail)], 1)
-
-    def _reread(self, doubts: Doubts, period: Period, cursor: Cursor) -> Job:
-        """Repairs whatever is in doubt in the period, and keeps the copy if a query wants it."""
-        source, engine = doubts.source, self._engine
-        reread = Reread(source, *period, engine.new_seconds())
-        if doubt := doubts.waiting_like(period).pop(period, None):
-            doubts.being_repaired[period] = doubt
-        self._under_way[source].append(reread)
-        try:
-            yield from self._copy(doubts, reread, cursor)
-            self._adopt(doubts, reread)
-        except RereadError as failure:
-            self.recalls.fail(reread, str(failure))
-            if period in doubts.being_repaired:
-                engine.gaps.add(Gap(source, Cause.UNAMENDED, *period))
-        finally:
-            doubts.being_repaired.pop(period, None)
-            self._under_way[source].remove(reread)
-            if not self._under_way[source]:
-                del self._under_way[source]
-
-    def _copy(self, doubts: Doubts, reread: Reread, cursor: Cursor) -> Job:
-        seen, period = SeenTicks(), (reread.from_ms, reread.to_ms)
-        try:
-            for ticks in self.standing_ticks(doubts.source, period, cursor, seen):
-                if ticks is None:
-                    yield False
-                    continue
-                reread.other_bytes = seen.nbytes
-                if reread.is_too_large:
-                    raise RereadError(_TOO_LARGE)
-                reread.seconds.add(ticks)
-        except RecordsGoneError:
-            raise RereadError("is no longer in Kafka") from None
-        reread.finish()
-
-    def standing_ticks(
-        self, source: int, period: Period, cursor: Cursor, seen: SeenTicks
-    ) -> Iterator[Batch | None]:
-        """The ticks that count in whole seconds, in the log's order. None: the job must yield."""
-        engine, doubts = self._engine, self._of(source)
-        record_times = RecordTimes(self._settings.margin_ms, are_right=True)
-        for found in self._decode(doubts, cursor, [period]):
-            if found is None:
-                yield None
-                continue
-            records, decoded = found
-            ticks = engine.number(source, decoded.ticks, positions_of(*found))
-            if ticks.series.item(0) < 0:
-                raise RereadError(_TOO_LARGE)
-            is_wanted = (ticks.timestamps_ms >= period[0]) & (ticks.timestamps_ms <= period[1])
-            if doubts.has_wild_ticks:
-                is_wild = record_times.wild(records, decoded, FOREVER_MS, is_fresh=False)
-                is_wanted = is_wanted if is_wild is None else is_wanted & ~is_wild
-            ticks = ticks if is_wanted.all() else ticks[is_wanted]
-            if decoded.identities is not None:
-                is_single = doubts.edits.without_duplicates(ticks)
-                identities = compress(compress(decoded.identities, is_wanted), is_single)
-                ticks = ticks[np.array(is_single, bool)]
-                ticks = ticks[seen.firsts_by_second(identities, ticks.timestamps_ms)]
-            engine.series.touch(ticks.series, period[1])
-            yield doubts.edits.apply(ticks)
-
-    def _adopt(self, doubts: Doubts, reread: Reread) -> None:
-        engine, source, period = self._engine, reread.source, (reread.from_ms, reread.to_ms)
-        doubt = doubts.being_repaired.get(period)
-        is_outdated = reread.stale_from_ms < engine.seconds_from_ms
-        if is_outdated or period != engine.period_of(reread.from_ms):
-            if doubt:
-                doubts.doubt(period, doubt.names, doubt.since)
-            return
-        if reread.to_ms < engine.oldest_ms(self._clock.wall_ms()):
-            return
-        again = Stretch(reread.seconds, *period)
-        revised = engine.series.number(source, list(doubts.names_within(*period))).tolist()
-        if not revision.agrees(engine, source, again, revised):
-            raise RereadError(
-                "no longer has in Kafka the ticks that were counted; is it compacted?"
-            )
-        if revised:
-            revision.replace(engine, again, revised)
-            for other in self._rereads_of(source):
-                if other.from_ms <= reread.from_ms <= other.to_ms and other is not reread:
-                    other.stale_from_ms = min(other.stale_from_ms, reread.from_ms)
-        if reread.to_ms - reread.from_ms >= SECOND_MS:
-            self.recalls.keep(reread)

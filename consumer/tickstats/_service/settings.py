@@ -9,6 +9,8 @@ from tickstats._service.log import Partition
 
 # Covers skew between the clocks that stamp records and those that stamp ticks.
 SLACK_MS = 10_000
+# Ticks this far ahead of the clock wait in memory. For one further ahead there is a replay.
+HOLD_MS = 900_000
 
 
 @dataclass(frozen=True, slots=True)
