@@ -16,7 +16,7 @@ from tickstats._service.records import not_yet_applied
 Job = Generator[bool, None, None]  # True: it has more to do at once.
 
 # Requests wait while a batch is folded, so its size follows the time that the last one took.
-_BATCH_TARGET_S, _BATCH_CEILING_S = 0.002, 0.0035
+_BATCH_TARGET_S, _BATCH_CEILING_S = 0.001, 0.0025
 MIN_BATCH, _MAX_BATCH = 2, 8_000
 
 
