@@ -74,7 +74,7 @@ def _run(port: int, feed: Feed, backfill: Feed | None = None) -> NoReturn:
     click.echo(
         f"Dashboard   {url}/\n"
         f"Statistics  curl {url}/statistics\n"
-        f"Session     curl '{url}/instruments/AAPL?window=session'\n"
+        f"Session     curl '{url}/instruments?window=session&limit=5'\n"
         f"Broker      {broker.settings.brokers} (topic {settings.topics[0]})\n"
         "Ctrl-C stops it."
     )
