@@ -138,7 +138,8 @@ def test_while_the_history_is_read_only_what_reaches_it_is_refused(start_api, tr
     api = start_api(DAY, log=log)
     assert api.get("/readyz")["history_from"] == (NOW - MINUTE) // 1_000 * 1_000
     assert api.get("/instruments/A")["previous"] is None
-    wait_until(lambda: "300 records to go" in problem(api.http.get("/statistics?window=2m"), 503))
+    progress = "0% done, 300 records to go"  # as the dashboard reads it
+    wait_until(lambda: progress in problem(api.http.get("/statistics?window=2m"), 503))
     assert "`previous` is not known yet" in problem(
         api.http.get("/instruments?sort=net_change"), 503
     )

@@ -29,7 +29,7 @@ export class History {
   }
 
   #show(reason) {
-    const [progress, percent] = reason?.match(/(\d+)% done.*/) ?? [];
+    const [progress, percent] = reason?.match(/(\d+)% done.*|[\d,]+ records so far.*/) ?? [];
     this.isLoading = Boolean(progress);
     byId("loading").hidden = !progress;
     byId("progress").value = Number(percent ?? 0);

@@ -56,12 +56,12 @@ class Backfill:
         self._scanner.cancel(partition)
 
     def describe(self) -> str:
+        """The dashboard's progress bar reads "N% done"."""
         left, begun = sum(map(len, self._unread.values())), len(self._unread)
-        text = f"the history is still being read: {self._read_records:,} records so far"
+        text, read = "the history is still being read:", self._read_records
         if waiting := len(self._waiting) + len(self._scanner.jobs) - begun:
-            return f"{text}, and {waiting:,} partitions have yet to begin"
-        share = 100 * self._read_records // max(self._read_records + left, 1)
-        return f"{text} ({share}%), and {left:,} records to go"
+            return f"{text} {read:,} records so far, and {waiting:,} partitions yet to begin"
+        return f"{text} {100 * read // max(read + left, 1)}% done, {left:,} records to go"
 
     def step(self) -> bool:
         for partition, (progress, end) in list(self._waiting.items()):
