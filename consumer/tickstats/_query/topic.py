@@ -6,47 +6,36 @@ That settles which ticks count and where they lie, and those are then read again
 
 import functools
 import time
-from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 
 from tickstats._clock import Clock
-from tickstats._decode.protocol import Reason, Record
+from tickstats._decode.protocol import Reason
 from tickstats._engine.batch import NO_TICKS, PLACE_BITS, Batch
 from tickstats._engine.dedupe import SeenTicks
 from tickstats._engine.gaps import FOREVER_MS, Cause
 from tickstats._engine.span import MINUTE_MS, SECOND_MS
 from tickstats._errors import TickstatsError
 from tickstats._files.recording import Listener
-from tickstats._kafka.settings import NOT_ANSWERING
 from tickstats._query.question import Cover, Question
+from tickstats._query.stopped import IDLE_S, PATIENCE_S, StoppedClock, StoppedLog
 from tickstats._query.tape import Tape
 from tickstats._service.consumer import Consumer
 from tickstats._service.doubts import Period
 from tickstats._service.log import (
-    Bounds,
-    End,
-    Fetched,
-    Layout,
     Log,
     LogError,
-    Lookup,
-    Partition,
-    Reader,
-    Survey,
 )
-from tickstats._service.offsets import Offsets, digest, format_digest
+from tickstats._service.offsets import Offsets, format_digest
 from tickstats._service.repairs import RereadError
 from tickstats._service.scanner import Cursor, Job, RecordsGoneError, Scanner
 from tickstats._service.settings import Settings
 from tickstats._units import format_instant
 
-PATIENCE_S = 20.0  # with no record and no answer from Kafka
-_IDLE_S = 0.002
 _PARTITIONS_AT_ONCE = 32
 _RECORDS_AT_ONCE = 100_000  # or those of one minute
 # The search for `previous` reads so much more each time that some instrument has none.
@@ -71,7 +60,7 @@ def read_topics(
     if logged:
         settings, cover = _as_logged(settings, question, cover, logged)
     try:
-        prefix = _Prefix(log, settings.topics, logged, _StoppedClock(as_of_ms))
+        prefix = StoppedLog(log, settings.topics, logged, StoppedClock(as_of_ms))
         with closing(prefix):
             return _read(prefix, settings, question, cover, tape, listener, is_logged=bool(logged))
     except LogError as error:
@@ -101,7 +90,7 @@ def _as_logged(
 
 
 def _read(
-    prefix: "_Prefix",
+    prefix: StoppedLog,
     settings: Settings,
     question: Question,
     cover: Cover,
@@ -113,7 +102,7 @@ def _read(
     back_ms = settings.span.retain_ms
     while True:
         oldest_ms = max(cover.from_ms - back_ms, cover.previous_ms)
-        if oldest_ms > cover.previous_ms and prefix.has_little_before(oldest_ms):
+        if oldest_ms > cover.previous_ms and prefix.records_before(oldest_ms) <= _RECORDS_AT_ONCE:
             oldest_ms = cover.previous_ms
         replay = _Replay(prefix, settings, oldest_ms, listener)
         whole_ms = replay.whole_from_ms(cover)
@@ -135,24 +124,11 @@ def _read(
     return cover._replace(previous_ms=whole_ms)
 
 
-class _StoppedClock(Clock):
-    def __init__(self, instant_ms: int) -> None:
-        self._instant_ms = instant_ms
-        self.step_began_s = 0.0
-
-    def stopwatch_s(self) -> float:
-        """No request waits for a step, so each seems to take no time, and batches grow."""
-        return self.step_began_s
-
-    def wall_ms(self) -> int:
-        return self._instant_ms
-
-
 class _Replay:
     """A consumer that has read the whole prefix, for the ticks from `oldest_ms` on."""
 
     def __init__(
-        self, prefix: "_Prefix", settings: Settings, oldest_ms: int, listener: Listener
+        self, prefix: StoppedLog, settings: Settings, oldest_ms: int, listener: Listener
     ) -> None:
         span, clock = settings.span, prefix.clock
         history_ms = max(clock.wall_ms() - max(oldest_ms, 0), span.retain_ms)
@@ -229,7 +205,7 @@ class _Replay:
         prefix.clock.step_began_s = time.perf_counter()
         self._listener.progress(prefix.records, fraction)
         if not is_busy:
-            time.sleep(_IDLE_S)
+            time.sleep(IDLE_S)
         if time.monotonic() - prefix.heard_s > PATIENCE_S:
             stuck = (p.why_behind() for p in self._consumer.partitions.values() if p.is_unfinished)
             raise LogError(prefix.problem or next(stuck, "Kafka sends no more records"))
@@ -268,140 +244,3 @@ class _Replay:
         except RereadError:
             raise TickstatsError(f"the names do not fit: {_MEMORY_ADVICE}") from None
         return Batch.join([ticks for at in sorted(found) for ticks in found[at]] or [NO_TICKS])
-
-
-class _Prefix:
-    """A log that ends at logged offsets, or else where it ended when it was first seen."""
-
-    def __init__(
-        self, log: Log, topics: Collection[str], logged: Offsets | None, clock: _StoppedClock
-    ) -> None:
-        self.clock = clock
-        self.records, self.heard_s, self.problem = 0, time.monotonic(), ""
-        self._log = log
-        self._readers = ExitStack()
-        self._layouts = self._find(topics)
-        layouts = self._layouts.items()
-        everything = [Partition(t, n) for t, one in layouts for n in range(one.partition_count)]
-        bounds = self._bounds(everything, 0)
-        self.ends = {partition: found.end for partition, found in bounds.items()}
-        if logged:
-            self.ends, identities = logged.prefix
-            for topic, layout in layouts:
-                if digest(layout.identity) != identities[topic]:
-                    raise LogError(
-                        f"topic {topic!r} is not the one that these offsets are of: it was created"
-                        " anew, or this is another cluster"
-                    )
-                count = sum(partition.topic == topic for partition in self.ends)
-                self._layouts[topic] = layout._replace(partition_count=count)
-            for partition, end in self.ends.items():
-                if partition not in bounds or end > bounds[partition].end:
-                    raise LogError(f"{partition} does not reach offset {end:,}")
-                if end < bounds[partition].first:
-                    raise LogError(f"Kafka no longer has the records of {partition} before {end:,}")
-
-    def close(self) -> None:
-        """Its readers so far."""
-        self._readers.close()
-        self.heard_s = time.monotonic()
-
-    def has_little_before(self, time_ms: int) -> bool:
-        bounds = self._bounds(self.ends, max(time_ms, 0)).values()
-        return sum(one.at_time - one.first for one in bounds) <= _RECORDS_AT_ONCE
-
-    def survey(self) -> Survey:
-        now = self.clock.now()
-        survey = Survey(now, self._layouts, ends={p: End(at, now) for p, at in self.ends.items()})
-        if news := self._log.survey():
-            self.problem = news.problem
-            renewed = [n for n, one in news.topics.items() if one[0] != self._layouts[n].identity]
-            if news.truncated or news.missing or renewed:
-                raise LogError("the topic was deleted or truncated while it was being read")
-        return survey
-
-    @contextmanager
-    def lookup(self) -> Iterator[Lookup]:
-        with self._log.lookup() as lookup:
-            yield _PrefixLookup(lookup, self.ends)
-
-    def reader(self, background: bool = False) -> Reader:
-        reader = self._readers.enter_context(closing(self._log.reader(background)))
-        return _PrefixReader(reader, self.ends, self._hear)
-
-    def _hear(self, records: int) -> None:
-        self.records, self.heard_s = self.records + records, time.monotonic()
-
-    def _find(self, topics: Collection[str]) -> dict[str, Layout]:
-        while time.monotonic() - self.heard_s < PATIENCE_S / 2:
-            if survey := self._log.survey():
-                if not survey.problem:
-                    return {topic: survey.topics[topic] for topic in topics}
-                self.problem = survey.problem
-                if not self.problem.startswith(NOT_ANSWERING):
-                    break
-            time.sleep(_IDLE_S)
-        raise LogError(self.problem or NOT_ANSWERING)
-
-    def _bounds(self, partitions: Collection[Partition], time_ms: int) -> dict[Partition, Bounds]:
-        with self._log.lookup() as lookup:
-            bounds = lookup.bounds(partitions, time_ms)
-        if unknown := set(partitions) - bounds.keys():
-            raise LogError(f"Kafka does not say where {min(unknown)} ends")
-        return bounds
-
-
-class _PrefixLookup:
-    def __init__(self, lookup: Lookup, ends: Mapping[Partition, int]) -> None:
-        self._lookup, self._ends = lookup, ends
-
-    def bounds(self, partitions: Collection[Partition], time_ms: int) -> dict[Partition, Bounds]:
-        return {
-            partition: Bounds(*(min(offset, self._ends[partition]) for offset in found))
-            for partition, found in self._lookup.bounds(partitions, time_ms).items()
-        }
-
-    def read(self, ranges: Mapping[Partition, range]) -> dict[Partition, list[Record]]:
-        return self._lookup.read(ranges)
-
-
-class _PrefixReader:
-    def __init__(
-        self, reader: Reader, ends: Mapping[Partition, int], hear: Callable[[int], None]
-    ) -> None:
-        self._reader, self._ends, self._hear = reader, ends, hear
-        self._ended: set[Partition] = set()
-
-    def assign(self, offsets: Mapping[Partition, int]) -> None:
-        self._ended -= offsets.keys()
-        self._reader.assign(offsets)
-
-    def unassign(self, partitions: Collection[Partition]) -> None:
-        self._ended.difference_update(partitions)
-        self._reader.unassign(partitions)
-
-    def take(self, limit: int) -> Fetched:
-        return self._cut(self._reader.take(limit))
-
-    def wait(self, limit: int, timeout_s: float) -> Fetched:
-        return self._cut(self._reader.wait(limit, timeout_s))
-
-    def positions(self) -> dict[Partition, int]:
-        positions = self._reader.positions() | {p: self._ends[p] for p in self._ended}
-        return {partition: min(at, self._ends[partition]) for partition, at in positions.items()}
-
-    def close(self) -> None:
-        self._reader.close()
-
-    def _cut(self, fetched: Fetched) -> Fetched:
-        runs = []
-        for run in fetched.runs:
-            self._hear(len(run))
-            partition = Partition(run[0].topic(), run[0].partition())
-            if run[-1].offset() >= (end := self._ends[partition]):
-                run = run[: bisect_left(run, end, key=lambda record: record.offset())]
-                self._ended.add(partition)
-                self._reader.unassign([partition])
-            if run:
-                runs.append(run)
-        return Fetched(runs, fetched.incidents)
