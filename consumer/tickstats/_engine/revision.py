@@ -25,8 +25,6 @@ def agrees(
     Revised series may differ, but may not have lost more ticks than were cancelled.
     """
     if again.to_ms - again.from_ms < SECOND_MS:
-        if again.from_ms == engine.seconds_from_ms and not engine.span.history_ms:
-            return True  # Part of it may have been too old to count.
         held = again._replace(tier=engine.seconds)
     else:
         again = again._replace(to_ms=min(again.to_ms, engine.seconds_from_ms - 1))

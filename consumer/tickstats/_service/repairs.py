@@ -143,11 +143,14 @@ class Repairs:
         if copy.stale_from_ms < engine.seconds_from_ms or period != engine.period_of(copy.from_ms):
             self._put_back(doubts, copy, is_alone=False)
             return ""
-        if copy.to_ms < engine.oldest_ms(self._clock.wall_ms()):
+        oldest_ms = engine.oldest_ms(self._clock.wall_ms())
+        if copy.to_ms < oldest_ms:
             return ""
+        # Part of the oldest second may have been too old to count, so it need not agree.
+        is_whole = engine.span.history_ms or copy.from_ms > max(oldest_ms, engine.seconds_from_ms)
         again, doubt = Stretch(copy.seconds, *period), doubts.all_within(*period)
         revised = engine.series.number(source, list(doubt.names)).tolist()
-        if not revision.agrees(engine, source, again, revised, doubt.cancelled):
+        if is_whole and not revision.agrees(engine, source, again, revised, doubt.cancelled):
             return "no longer has in Kafka the ticks that were counted; is it compacted?"
         if revised:
             revision.replace(engine, again, revised)
