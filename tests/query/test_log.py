@@ -49,8 +49,8 @@ def test_logged_answers_are_reproduced_whatever_the_log_got_since(start_api, mon
         if turn == 4:
             api.log.append(0, None, is_marker=True)
         api.settle()
-        if turn == 4:  # Cancels that the marker's replay met leave `previous` unknown for a moment.
-            wait_until(lambda: not any(api.service._consumer.rereads.unsettled()))
+        # The clock has leapt past --max-lag, so an old cancel that is under way would be a 503.
+        wait_until(lambda: not api.service._consumer.rereads._in_doubt)
         asked = [{}, {"window": "150s", "resolution": "1m"}, {"as_of": api.now_ms - 70_001}]
         answers.append((asked[turn % 3], logged(api, **asked[turn % 3])))
         answers[-1] += (logged(api, "/bars/A", interval="1m", **asked[turn % 3]),)
