@@ -220,8 +220,8 @@ def test_emit_passes_over_bars_whose_records_are_gone(kafka, serve):
     traffic, topic, start_ms = Traffic(kafka, 1), kafka.create_topic(), now_ms() - 420_000
     for minute in range(6):
         time_ms = start_ms + 60_000 * minute
-        traffic.send([Trade("A", minute, time_ms)], timestamp=time_ms)
-    for deleted in kafka.admin.delete_records([TopicPartition(traffic.topic, 0, 2)]).values():
+        traffic.send([Trade("A", minute, time_ms)] * 8, timestamp=time_ms)  # Eight date a cut.
+    for deleted in kafka.admin.delete_records([TopicPartition(traffic.topic, 0, 16)]).values():
         deleted.result(30)
     service = serve(*traffic.flags, "--history", "10m")
     with start_emit(service.url, kafka, topic, "--bars", "1m") as emitter:

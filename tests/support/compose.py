@@ -114,7 +114,7 @@ class LocalCompose(contextlib.ExitStack):
             assert name in self._services, f"{owner} names {host}, which is no service"
             return f"127.0.0.1:{self._ports[name, port]}"
 
-        return re.sub(r"([\w.-]+):(\d+)\b", local, text)
+        return re.sub(r"\b([a-z][\w.-]*|\d+(?:\.\d+){3}):(\d+)\b", local, text)
 
     def _wait_healthy(self, name):
         process = self.processes[name]
