@@ -26,8 +26,9 @@ compile: $(VENV)/.dev ## Build the compiled lane in place, and show what the com
 fuzz: $(VENV)/.dev ## Fuzz the scanner under AddressSanitizer (ARGS=--help)
 	$(BIN)/python -m tests.compiled.fuzz $(ARGS)
 
+# Two processes, as Kafka's tests mostly wait. In the files' order, the long ones start early.
 test: lint ## Run the linters and pytest
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.dev $(if $(NPM),node_modules/.package-lock.json) ## Run ruff, cython-lint, mypy, import-linter and ESLint
 	$(BIN)/ruff check
