@@ -84,8 +84,9 @@ class Audit:
             job.result()
 
     def renew_producer(self, address=None):
-        settings = {"bootstrap_servers": address or self.cluster.address}
-        self.producer = plain_producer(self.cluster, **settings)
+        """The log is judged from there too: a replaced leader would serve an outdated one."""
+        self._address = address or self.cluster.address
+        self.producer = plain_producer(self.cluster, bootstrap_servers=self._address)
 
     def wait_recovered(self, timeout=60):
         """Until each service has taken a POST and counted a newly acknowledged tick of each
@@ -119,7 +120,7 @@ class Audit:
 
     def judge(self):
         """Call it after the end."""
-        log = read_log(self.cluster.address, self.topic, self.partitions)
+        log = read_log(self._address, self.topic, self.partitions)
         from_ms = 0
         for until_ms, held in [*self._eras, (now_ms(), log)]:
             self._judge_answers(held, from_ms, until_ms)
@@ -158,7 +159,8 @@ class Audit:
             for number, end in enumerate(ends):
                 row = rows.get(f"P{number}", {"count": 0})
                 assert row["count"] >= sum(t.instrument != POSTED for t in log[number][:end]), page
-                assert not row["count"] or row == expected(number, row["count"])
+                wanted = expected(number, row["count"]) if row["count"] else row
+                assert row == wanted, (row, wanted)
 
     def _reasons(self, name):
         """Each change of reason, with its time."""
