@@ -22,7 +22,7 @@ from tickstats._files.source import Source, looks_like_json
 from tickstats._kafka.settings import KafkaSettings
 from tickstats._units import format_duration
 from tickstats_cli.config import all_topics, config_option
-from tickstats_cli.kafka_options import kafka_options, topic_name
+from tickstats_cli.kafka_options import kafka_options, topics_option
 from tickstats_cli.mapping_options import topic_format_options
 
 _SHOWN_OF_EACH_KIND = 10
@@ -36,15 +36,7 @@ _NOTABLE_LEAD_MS = 2_000
     "file", type=click.Path(exists=True, dir_okay=False, allow_dash=True), required=False
 )
 @kafka_options
-@click.option(
-    "--topic",
-    type=topic_name,
-    multiple=True,
-    default=["ticks"],
-    show_default=True,
-    metavar="NAME",
-    help="The topic to sample. Repeatable.",
-)
+@topics_option("The topic to sample. Repeatable.")
 @topic_format_options
 @config_option
 @click.option(

@@ -107,6 +107,18 @@ def why_python_lane(kafka: KafkaSettings, settings: Settings) -> str:
     return problem
 
 
+def topics_option(help_text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        "--topic",
+        type=topic_name,
+        multiple=True,
+        default=["ticks"],
+        show_default=True,
+        metavar="NAME",
+        help=help_text,
+    )
+
+
 def topic_name(name: str) -> str:
     """The `type` of a --topic flag."""
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name):

@@ -32,7 +32,7 @@ from tickstats_cli.file_options import (
     print_result,
     progress_bar,
 )
-from tickstats_cli.kafka_options import kafka_options, topic_name, why_python_lane
+from tickstats_cli.kafka_options import kafka_options, topics_option, why_python_lane
 from tickstats_cli.mapping_options import file_or_topic_format_options
 from tickstats_cli.parameters import BYTES, DURATION_MS, positive_duration_ms, whole_seconds_ms
 
@@ -89,15 +89,7 @@ def _window(text: str) -> int | str:
     "--history", type=DURATION_MS, help="How far back to seek `previous`.  [default: no limit]"
 )
 @kafka_options
-@click.option(
-    "--topic",
-    type=topic_name,
-    multiple=True,
-    default=["ticks"],
-    show_default=True,
-    metavar="NAME",
-    help="The topic to read. Repeatable.",
-)
+@topics_option("The topic to read. Repeatable.")
 @click.option(
     "--retain",
     type=positive_duration_ms,

@@ -19,7 +19,7 @@ from tickstats._kafka.settings import EmbeddedBroker, KafkaSettings
 from tickstats._units import format_duration
 from tickstats_api.server import listen
 from tickstats_cli.config import all_topics, config_option
-from tickstats_cli.kafka_options import kafka_options, topic_name
+from tickstats_cli.kafka_options import kafka_options, topics_option
 from tickstats_cli.mapping_options import Command, topic_format_options
 from tickstats_cli.parameters import BYTES, DURATION_MS, PORT
 from tickstats_cli.process import configure_logs, hide_secrets
@@ -82,14 +82,7 @@ class _Serve(click.Command):
 )
 @kafka_options
 @click.option("--embedded", is_flag=True, help="Start a broker in this process, to try things.")
-@click.option(
-    "--topic",
-    type=topic_name,
-    multiple=True,
-    default=["ticks"],
-    metavar="NAME",
-    help="The topic to read. May be repeated.",
-)
+@topics_option("The topic to read. May be repeated.")
 @click.option("--create-topic", is_flag=True, help="Create the topic if it does not exist.")
 @click.option("--partitions", type=click.IntRange(1, 10_000), default=6, help="For --create-topic.")
 @click.option(
