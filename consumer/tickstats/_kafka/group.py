@@ -68,7 +68,7 @@ class KafkaGroup:
             self._admin = AdminClient(config)
         if self._listing is None:
             # librdkafka aborts the process if the coordinator turns up after this request has
-            # timed out (its issue 4605). So it never times out: we give up the client instead.
+            # timed out. So it never times out: we give up the client instead.
             asked = self._admin.describe_consumer_groups([self._name], request_timeout=3_600)
             self._listing, self._asked_ms = asked[self._name], now_ms
         is_done = wait([self._listing], _LISTING_WAIT_S).done
