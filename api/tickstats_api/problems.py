@@ -1,10 +1,12 @@
 """Every kind of error that the API gives."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from starlette.responses import Response
+
+from tickstats._interface import Loading
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -40,23 +42,30 @@ NOT_WRITTEN = Kind(503, "not-written", "Nothing was written, so it is safe to re
 MAY_BE_WRITTEN = Kind(503, "may-be-written", "It may or may not have been written")
 
 
-class Problem(msgspec.Struct):
-    """An error, after RFC 9457."""
+class Problem(msgspec.Struct, omit_defaults=True):
+    """An error, after RFC 9457.
+
+    An incomplete answer has `lost` if ticks of its window are gone for good, and `loading` if it
+    waits for the history to be read.
+    """
 
     type: str
     title: str
     status: int
     detail: str
+    lost: bool = False
+    loading: Loading | None = None
 
 
 class ProblemError(Exception):
-    def __init__(self, kind: Kind, detail: str, headers: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, kind: Kind, detail: str, headers: Mapping[str, str] | None = None, **fields: Any
+    ) -> None:
         super().__init__(detail)
         self.kind = kind
-        self._headers = dict(headers or {})
+        self._problem = Problem(kind.type, kind.title, kind.status, detail, **fields)
+        self._headers = dict(headers or {}) | ({"Retry-After": "1"} if kind.status == 503 else {})
 
     def response(self) -> Response:
-        kind = self.kind
-        problem = Problem(kind.type, kind.title, kind.status, str(self))
-        headers = self._headers | ({"Retry-After": "1"} if kind.status == 503 else {})
-        return Response(msgspec.json.encode(problem), kind.status, headers, MEDIA_TYPE)
+        body = msgspec.json.encode(self._problem)
+        return Response(body, self.kind.status, self._headers, MEDIA_TYPE)

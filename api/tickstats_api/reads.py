@@ -15,6 +15,7 @@ from tickstats._interface import (
     InstrumentStatistics,
     Ranking,
     RoundedStatistics,
+    Snapshot,
     Statistics,
     Subject,
     TooBusyError,
@@ -61,16 +62,9 @@ Instrument: Any = msgspec.defstruct(
 )
 
 
-class Instruments(msgspec.Struct):
+# Under the name that it has in the OpenAPI description.
+class Instruments(Snapshot, frozen=True):
     """A page of instruments from one snapshot. `total` counts those on all pages."""
-
-    as_of: int
-    window_ms: int
-    lag_ms: int
-    complete: bool
-    total: int
-    instruments: list[InstrumentStatistics]
-    offsets: str | msgspec.UnsetType = msgspec.UNSET  # as in the header, which an event cannot have
 
 
 class Bars(msgspec.Struct):
@@ -79,7 +73,7 @@ class Bars(msgspec.Struct):
     bars: list[Bar]
 
 
-class Snapshot(NamedTuple):
+class Listing(NamedTuple):
     page: Instruments
     headers: dict[str, str]
 
@@ -135,10 +129,10 @@ class Reads:
             ]
         ]
 
-    async def snapshot(self, query: Query) -> Snapshot:
+    async def snapshot(self, query: Query) -> Listing:
         """What /instruments gives, also when it is incomplete."""
         answer, headers = await self._ask(_listing_of(query), query, allow_stale=True)
-        return Snapshot(_page_of(answer, headers), headers)
+        return Listing(_page_of(answer, headers), headers)
 
     async def headers_before_snapshot(self, query: Query) -> dict[str, str]:
         """Checks a listing's parameters and says where things stand, without waiting for a turn."""
@@ -198,7 +192,8 @@ class Reads:
         if answer.offsets:
             headers["Tickstats-Offsets"] = answer.offsets
         if reason is not None and not (allow_stale or query.allow_stale):
-            raise ProblemError(INCOMPLETE, reason, headers)
+            why = answer.completeness
+            raise ProblemError(INCOMPLETE, reason, headers, lost=why.is_lost, loading=why.loading)
         return answer, headers
 
 
@@ -229,7 +224,7 @@ def _standing(answer: Answer, headers: dict[str, str]) -> tuple[int, int, int, b
 
 def _page_of(answer: Answer, headers: dict[str, str]) -> Instruments:
     total, rows = answer.value
-    return Instruments(*_standing(answer, headers), total, rows, answer.offsets or msgspec.UNSET)
+    return Instruments(*_standing(answer, headers), total, rows, answer.offsets)
 
 
 def _window_of(query: Query) -> Window:

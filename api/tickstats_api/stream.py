@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 from tickstats_api.operations import Operation, Reply
 from tickstats_api.parameters import DEFAULT_LIMIT, INTERVAL, LISTING, MAX_NAMES, WINDOWED, Query
 from tickstats_api.problems import BUSY, INTERNAL, ProblemError
-from tickstats_api.reads import ANSWER_HEADERS, Instruments, Reads, Snapshot
+from tickstats_api.reads import ANSWER_HEADERS, Instruments, Listing, Reads
 from tickstats_api.server import connection_limit
 
 MAX_SUBSCRIBERS = 500
@@ -63,7 +63,7 @@ class _Channel:
         while self.event is event:
             await self._changed.wait()
 
-    def deliver(self, outcome: Snapshot | ProblemError, began: float) -> None:
+    def deliver(self, outcome: Listing | ProblemError, began: float) -> None:
         if not self.subscribers:
             return
         if isinstance(outcome, ProblemError):
@@ -162,7 +162,7 @@ class _Queue:
                 channel.deliver(outcome, began)
                 await asyncio.sleep(0)
 
-    async def _compute(self, question: Query) -> Snapshot | ProblemError:
+    async def _compute(self, question: Query) -> Listing | ProblemError:
         try:
             return await self._reads.snapshot(question)
         except ProblemError as problem:

@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING
 
 from tickstats._aggregate import Aggregator, aggregate
-from tickstats._engine.figures import Bar, InstrumentStatistics, Statistics
+from tickstats._engine.figures import Bar, InstrumentStatistics, Snapshot, Statistics
 from tickstats._rolling import rolling
 from tickstats._sliding import SlidingWindow
 
 if TYPE_CHECKING:
-    from tickstats._client import Client, ServiceError, Snapshot
+    from tickstats._client import Client, ServiceError
 else:
 
     def __getattr__(name: str) -> object:

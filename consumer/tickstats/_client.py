@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import httpx
 import msgspec
 
-from tickstats._engine.figures import Bar, InstrumentStatistics, Result, Statistics
+from tickstats._engine.figures import Bar, InstrumentStatistics, Snapshot, Statistics
 
 WindowMs = int | Literal["session"] | None
 Parameters = dict[str, Any]
@@ -20,32 +20,22 @@ _STREAM_SILENCE_S = 5.0
 
 
 class ServiceError(Exception):
-    """The service gave no complete answer. `status` is HTTP's, or None if there was no reply."""
+    """The service gave no complete answer. `status` is HTTP's, or None if there was no reply.
 
-    def __init__(self, reason: str, status: int | None = None, pause_s: float = _PAUSE_S) -> None:
+    `is_lost`: ticks of the window are gone for good, so only a window that moves on can be had.
+    """
+
+    def __init__(
+        self, reason: str, status: int | None = None, pause_s: float = 0, is_lost: bool = False
+    ) -> None:
         super().__init__(reason)
-        self.status = status
-        self._pause_s = pause_s
+        self.status, self.is_lost = status, is_lost
+        self._pause_s = max(pause_s, _PAUSE_S)
 
     @property
     def may_pass(self) -> bool:
         """Whether asking again later could help."""
         return self.status in _PASSING_STATUSES
-
-
-class Snapshot(Result, frozen=True):
-    """Instruments at one instant. `total` counts those on all pages."""
-
-    as_of: int
-    window_ms: int
-    lag_ms: int
-    complete: bool
-    total: int
-    instruments: list[InstrumentStatistics]
-    offsets: str | None = None  # for `tickstats query --offsets`
-
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"instruments": [row.to_dict() for row in self.instruments]}
 
 
 class _Bars(msgspec.Struct):
@@ -241,13 +231,14 @@ def _check(response: httpx.Response) -> None:
     if status == 200 and "Tickstats-Complete" in headers:
         return
     if headers.get("Content-Type") == "application/problem+json":
-        reason = msgspec.json.decode(response.read())["detail"]
+        problem = msgspec.json.decode(response.read())
     else:
-        reason = f"{status} {response.reason_phrase}, which is no answer of tickstats"
+        problem = {"detail": f"{status} {response.reason_phrase}, which is no answer of tickstats"}
     if status == 422:
-        raise ValueError(reason)
+        raise ValueError(problem["detail"])
     wait = headers.get("Retry-After", "")
-    raise ServiceError(reason, status, max(int(wait) if wait.isdecimal() else 0, _PAUSE_S))
+    pause_s = int(wait) if wait.isdecimal() else 0
+    raise ServiceError(problem["detail"], status, pause_s, problem.get("lost", False))
 
 
 def _snapshot_of(document: bytes) -> Snapshot:

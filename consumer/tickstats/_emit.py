@@ -16,9 +16,9 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 
-from tickstats._client import Client, Parameters, ServiceError, Snapshot
+from tickstats._client import Client, Parameters, ServiceError
 from tickstats._clock import Clock
-from tickstats._engine.figures import BAR_FIGURES, FIGURES, InstrumentStatistics
+from tickstats._engine.figures import BAR_FIGURES, FIGURES, InstrumentStatistics, Snapshot
 from tickstats._engine.span import MINUTE_MS
 from tickstats._errors import TickstatsError
 from tickstats._kafka.log import KafkaLog
@@ -39,8 +39,6 @@ _STALE = {"allow_stale": True}
 _LONGEST_HISTORY_MS = 8 * 86_400_000
 # A bar must stay within the service's reach for this long after its end, to be seen closed.
 _CLOSING_MS = 5_000
-# How the service words a 503 that no waiting mends.
-_LOST_FOR_GOOD = ("answers are complete from", "the gap ages out", "is no longer in Kafka")
 _BAR_FIELDS = {
     name: next(field for field in FIGURES if FIGURES[field] is figure)
     for name, figure in BAR_FIGURES.items()
@@ -118,7 +116,7 @@ class Emitter:
             next_ms = self._oldest_bar_ms(start_ms, interval_ms)
             cause = "they are older than the service's history"
         except ServiceError as error:
-            if not any(words in str(error) for words in _LOST_FOR_GOOD):
+            if not error.is_lost:
                 raise
             next_ms, cause = end_ms, str(error)
         else:

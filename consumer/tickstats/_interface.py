@@ -7,6 +7,7 @@ from tickstats._engine.figures import (
     Bar,
     InstrumentStatistics,
     RoundedStatistics,
+    Snapshot,
     Statistics,
     rounded_statistics_of,
     statistics_of,
@@ -18,7 +19,7 @@ from tickstats._service.group import Group
 from tickstats._service.market import Status
 from tickstats._service.offsets import Offsets
 from tickstats._service.outcomes import LatestRejects
-from tickstats._service.progress import Completeness, PartitionReport
+from tickstats._service.progress import Completeness, Loading, PartitionReport
 from tickstats._service.recalls import TooBusyError
 from tickstats._service.service import Answer, Gauges, Service
 from tickstats._service.settings import Settings
@@ -50,6 +51,7 @@ __all__ = [
     "Group",
     "InstrumentStatistics",
     "LatestRejects",
+    "Loading",
     "MaybeWrittenError",
     "NotAnObject",
     "NotWrittenError",
@@ -61,6 +63,7 @@ __all__ = [
     "Service",
     "Session",
     "Settings",
+    "Snapshot",
     "Span",
     "Statistics",
     "Status",

@@ -138,8 +138,11 @@ def test_while_the_history_is_read_only_what_reaches_it_is_refused(start_api, tr
     api = start_api(DAY, log=log)
     assert api.get("/readyz")["history_from"] == (NOW - MINUTE) // 1_000 * 1_000
     assert api.get("/instruments/A")["previous"] is None
-    progress = "0% done, 300 records to go"  # as the dashboard reads it
+    progress = "0% done, 300 records to go"
     wait_until(lambda: progress in problem(api.http.get("/statistics?window=2m"), 503))
+    for url in ("/statistics?window=2m", "/instruments?sort=net_change"):
+        added = list(api.http.get(url).json().items())[4:]
+        assert added == [("loading", {"records_read": 0, "records_left": 300})]
     assert "`previous` is not known yet" in problem(
         api.http.get("/instruments?sort=net_change"), 503
     )
@@ -152,6 +155,7 @@ def test_an_edge_in_records_that_are_gone_is_refused_and_whole_minutes_still_do(
     cut = f"/statistics?window={NOW - HOUR_AGO - 30_000}ms"
     detail = problem(day.http.get(cut), 503, "incomplete")
     assert "is no longer in Kafka; ?resolution=1m would not need it" in detail
+    assert list(day.http.get(cut).json().items())[4:] == [("lost", True)]
     response = day.http.get(f"{cut}&resolution=1m")
     assert (response.json()["count"], int(response.headers["tickstats-from"])) == (
         100,

@@ -162,11 +162,11 @@ def test_the_past_is_marked_and_asked_for_once(page, service, day, questions, ex
 
 def test_a_loading_history_shows_its_progress(page, service):
     # A real one is over too soon to be caught reliably.
-    detail = "the history is still being read: 40% done, 1,500 records to go"
+    problem = {"detail": "in any words", "loading": {"records_read": 1_000, "records_left": 1_500}}
     partial = service.http.get("/instruments?window=session").json() | {"complete": False}
     page.route(
         re.compile(r"/statistics\?window"),
-        lambda route: route.fulfill(status=503, json={"detail": detail}),
+        lambda route: route.fulfill(status=503, json=problem),
     )
     page.route("**/stream?*", lambda route: route.fulfill(status=503))
     page.route("**/instruments?*", lambda route: route.fulfill(json=partial))

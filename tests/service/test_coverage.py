@@ -55,6 +55,14 @@ def test_each_partition_must_be_covered_exactly_once(claims, reason):
     assert shortfall is None if reason is None else reason in shortfall
 
 
+def test_a_loss_stays_one_only_while_it_is_the_fault_that_is_named():
+    lost = claim(2, fault="ticks were shed")
+    lost.completeness.is_lost = True
+    for other, is_lost in [(claim(0, 1, lag_ms=9), True), (claim(0), False)]:
+        verdict = cover({"a": other, "b": lost}, claim().completeness, [], SETTINGS).completeness
+        assert (verdict.is_lost, "shed" in verdict.fault) == (is_lost, is_lost)
+
+
 def test_a_doubly_claimed_partition_is_taken_from_the_fresher_member():
     claims = {"stale": claim(0, 1, lag_ms=9_000), "fresh": claim(1, 2)}
     assert cover(claims, claim().completeness, [], SETTINGS).sources == {

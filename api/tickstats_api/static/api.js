@@ -40,10 +40,10 @@ export async function get(route, parameters) {
   };
 }
 
-/** Why a window's answers are incomplete, if they are. Only a refusal gives the reason. */
+/** Its `detail` and `loading` say why a window's answers are incomplete, as only a refusal does. */
 export async function shortfall(parameters) {
   const url = address("statistics", { ...parameters, allow_stale: false });
-  return (await request(url, ({ ok, status }) => ok || status === 503)).body?.detail;
+  return (await request(url, ({ ok, status }) => ok || status === 503)).body;
 }
 
 /** A 503 is an answer here, unless it is a proxy's. */

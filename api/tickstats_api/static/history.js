@@ -2,6 +2,7 @@
 
 import { get, shortfall } from "./api.js";
 import { byId, setText } from "./dom.js";
+import { whole } from "./format.js";
 import { MINUTE_MS, reachOf } from "./scope.js";
 
 export class History {
@@ -28,11 +29,17 @@ export class History {
     this.isEmpty = !this.#hasHadTicks && !this.isLoading;
   }
 
-  #show(reason) {
-    const [progress, percent] = reason?.match(/(\d+)% done.*|[\d,]+ records so far.*/) ?? [];
-    this.isLoading = Boolean(progress);
-    byId("loading").hidden = !progress;
-    byId("progress").value = Number(percent ?? 0);
-    setText(byId("progress-text"), progress ?? "");
+  #show(problem) {
+    this.isLoading = Boolean(problem?.loading);
+    byId("loading").hidden = !this.isLoading;
+    if (!this.isLoading) return;
+    const { records_read: read, records_left: left } = problem.loading;
+    const percent = left === null ? 0 : Math.floor((100 * read) / Math.max(read + left, 1));
+    const text =
+      left === null
+        ? `${whole(read)} records so far`
+        : `${percent}% done, ${whole(left)} records to go`;
+    byId("progress").value = percent;
+    setText(byId("progress-text"), text);
   }
 }

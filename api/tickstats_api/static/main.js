@@ -144,7 +144,7 @@ async function refreshHistory() {
   if (!readiness) return;
   await kept.refresh(readiness);
   const isUnexplained = readiness.ready && snapshot?.complete === false && !kept.isLoading;
-  whyIncomplete = isUnexplained ? await shortfall(scope.parameters) : null;
+  whyIncomplete = isUnexplained ? (await shortfall(scope.parameters))?.detail : null;
   showState();
 }
 

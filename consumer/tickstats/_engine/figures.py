@@ -69,6 +69,21 @@ class InstrumentStatistics(Result, frozen=True):
     sell_volume: float = 0.0
 
 
+class Snapshot(Result, frozen=True, omit_defaults=True):
+    """Instruments at one instant. `total` counts those on all pages."""
+
+    as_of: int
+    window_ms: int
+    lag_ms: int
+    complete: bool
+    total: int
+    instruments: list[InstrumentStatistics]
+    offsets: str | None = None  # for `tickstats query --offsets`
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"instruments": [row.to_dict() for row in self.instruments]}
+
+
 class Bar(Result, frozen=True):
     """One instrument's ticks in the interval that starts at `timestamp`."""
 

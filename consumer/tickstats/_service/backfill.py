@@ -9,7 +9,7 @@ from tickstats._engine.engine import Engine
 from tickstats._engine.gaps import FOREVER_MS, Cause, Gap
 from tickstats._service.log import Log, LogError, Loss, Partition
 from tickstats._service.processor import Processor
-from tickstats._service.progress import Progress
+from tickstats._service.progress import Loading, Progress
 from tickstats._service.replay import Start, find_starts
 from tickstats._service.rereads import Rereads
 from tickstats._service.scanner import Cursor, Job, RecordsGoneError, Scanner
@@ -55,13 +55,10 @@ class Backfill:
         self._unread.pop(partition, None)
         self._scanner.cancel(partition)
 
-    def describe(self) -> str:
-        """The dashboard's progress bar reads "N% done"."""
-        left, begun = sum(map(len, self._unread.values())), len(self._unread)
-        text, read = "the history is still being read:", self._read_records
-        if waiting := len(self._waiting) + len(self._scanner.jobs) - begun:
-            return f"{text} {read:,} records so far, and {waiting:,} partitions yet to begin"
-        return f"{text} {100 * read // max(read + left, 1)}% done, {left:,} records to go"
+    def loading(self) -> Loading:
+        have_all_begun = len(self._waiting) + len(self._scanner.jobs) == len(self._unread)
+        left = sum(map(len, self._unread.values()))
+        return Loading(self._read_records, left if have_all_begun else None)
 
     def step(self) -> bool:
         for partition, (progress, end) in list(self._waiting.items()):

@@ -36,29 +36,32 @@ class Judge:
             verdict.fault, verdict.phase = f"replaying the window: {cause}", "replaying"
         else:
             if consumer.engine.gaps:
-                verdict.fault = self._gap(query.edges)
+                self._add_gap(verdict, query.edges)
             self._add_unsettled(verdict, query, now)
         return verdict
 
-    def check_previous(self, query: Query, found: Partial, oldest_ms: int) -> str:
-        """Why a null `previous` must not stand, if it only means that it is not known yet.
+    def check_previous(
+        self, verdict: Completeness, query: Query, found: Partial, oldest_ms: int
+    ) -> None:
+        """A null `previous` is a fault, if it only means that it is not known yet.
 
         The query asked to look back to `oldest_ms`. A plain answer about the recent past is given
         all the same, as it was without a history.
         """
         edges, backfill = query.edges, self._consumer.backfill
         if found.previous_from_ms <= oldest_ms or not query.subject.looks_back:
-            return ""
+            return
         terms = (FIGURES.get(term.field) for term in query.subject.filters())
         is_missed = edges.from_ms < edges.retained_from_ms and found.lacks_previous()
         if not (is_missed or any(figure and figure.looks_back for figure in terms)):
-            return ""
+            return
         gaps = self._consumer.engine.gaps.within(oldest_ms, edges.from_ms)
         if any(gap.cause is Cause.UNREAD for gap in gaps):
-            return f"`previous` is not known yet, as {backfill.describe()}"
-        if edges.previous_from_ms > oldest_ms:
-            return "`previous` is not known yet, as cancels before the window are being applied"
-        return ""
+            verdict.loading = backfill.loading()
+            verdict.fault = f"`previous` is not known yet, as {verdict.loading}"
+        elif edges.previous_from_ms > oldest_ms:
+            cause = "cancels before the window are being applied"
+            verdict.fault = f"`previous` is not known yet, as {cause}"
 
     def is_settled(self, from_ms: int, to_ms: int) -> bool:
         """Whether no cancel and no deferred tick of that time is waiting to be applied."""
@@ -126,14 +129,14 @@ class Judge:
         replaying = next((progress for progress in by_age if progress.replaying), None)
         self._replay_cause = (consumer.log_problem or replaying.why_behind()) if replaying else ""
 
-    def _gap(self, edges: Edges) -> str:
+    def _add_gap(self, verdict: Completeness, edges: Edges) -> None:
         gaps = self._consumer.engine.gaps.within(edges.from_ms, edges.to_ms)
         gap: Gap | None = max(gaps, key=lambda gap: gap.to_ms, default=None)
-        if gap is None:
-            return ""
-        if gap.cause is Cause.UNREAD:
-            return self._consumer.backfill.describe()
-        return describe_gap(gap, edges.from_ms, self._settings)
+        if gap and gap.cause is Cause.UNREAD:
+            verdict.loading = self._consumer.backfill.loading()
+            verdict.fault = str(verdict.loading)
+        elif gap:
+            verdict.fault, verdict.is_lost = describe_gap(gap, edges.from_ms, self._settings), True
 
     def _add_unsettled(self, verdict: Completeness, query: Query, now: Instant) -> None:
         edges = query.edges

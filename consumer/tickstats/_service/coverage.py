@@ -124,9 +124,12 @@ def cover(
     )
     for faulty in faults[:1]:
         verdict.fault, verdict.phase = faulty.fault, faulty.phase
+        verdict.is_lost, verdict.loading = faulty.is_lost, faulty.loading
     # A partition that is being replayed is missing too, but the replay explains it better.
     if verdict.phase == "following" and (fault := _fault(holders, claimants, troubles, settings)):
-        verdict.fault, verdict.phase = fault, "waiting"
+        verdict = Completeness(
+            verdict.lag_ms, verdict.lag_cause, verdict.silence_ms, fault, "waiting"
+        )
     return Coverage(verdict, sources)
 
 

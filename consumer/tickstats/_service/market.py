@@ -92,10 +92,10 @@ class LocalMarket:
         oldest_ms = query.edges.previous_from_ms  # which the judge may move on
         completeness = self._judge.completeness(query, self._consumer.now())
         if query.edges.from_ms < self._engine.seconds_from_ms and not completeness.fault:
-            completeness.fault = self._recall(query)
+            self._recall(completeness, query)
         read = Read(query, (yield from self._engine.read(query, is_alone=is_alone)), completeness)
         if not completeness.fault:
-            completeness.fault = self._judge.check_previous(query, read.found, oldest_ms)
+            self._judge.check_previous(completeness, query, read.found, oldest_ms)
         if query.with_offsets and not completeness.fault:
             if self._is_settled(read):
                 ids = {name: digest(one.identity) for name, one in self._consumer.topics.items()}
@@ -194,7 +194,7 @@ class LocalMarket:
         finally:
             self._waiting -= 1
 
-    def _recall(self, query: Query) -> str:
+    def _recall(self, verdict: Completeness, query: Query) -> None:
         """Asks for the minutes that the edges cut, and says why one of them is not here."""
         edges, minutes = query.edges, self._engine.minutes_to_recall(query)
         try:
@@ -204,13 +204,13 @@ class LocalMarket:
             cause = str(error) + _advice(edges, minutes)
             if isinstance(error, TooBusyError):
                 raise TooBusyError(cause) from None
-            return cause
+            verdict.fault, verdict.is_lost = cause, error.is_lost
+            return
         is_near_next = edges.from_ms % MINUTE_MS >= MINUTE_MS - _READ_AHEAD_MS
         if is_near_next and edges.is_live:
             later = msgspec.structs.replace(edges, from_ms=edges.from_ms + MINUTE_MS)
             with contextlib.suppress(UnavailableError, TooBusyError):
                 self._recalls.want(self._engine.minutes_to_recall(Query(query.subject, later)))
-        return ""
 
 
 def _advice(edges: Edges, minutes: Mapping[int, object]) -> str:

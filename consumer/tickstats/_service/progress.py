@@ -19,12 +19,28 @@ _MAX_SAMPLES = 512
 _STALLED_SAMPLES = 3
 
 
+class Loading(msgspec.Struct, frozen=True):
+    """How far the history has been read. What is left is null until every partition has begun."""
+
+    records_read: int
+    records_left: int | None
+
+    def __str__(self) -> str:
+        text, read, left = "the history is still being read:", self.records_read, self.records_left
+        if left is None:
+            return f"{text} {read:,} records so far, and some partitions have yet to begin"
+        return f"{text} {100 * read // max(read + left, 1)}% done, {left:,} records to go"
+
+
 class Completeness(msgspec.Struct):
     lag_ms: int
     lag_cause: str
     silence_ms: int  # since a tick last counted
     fault: str = ""  # something is missing, whatever the lag
     phase: Literal["waiting", "replaying", "following"] = "following"
+    # What programs need to know of the fault.
+    is_lost: bool = False  # Asking about the same times again will not help.
+    loading: Loading | None = None
 
     def shortfall(self, settings: Settings, max_lag_ms: int | None = None) -> str | None:
         """Why the answer is incomplete. A request may allow less lag than the service does."""

@@ -13,6 +13,7 @@ MAX_MINUTES_KEPT = 16
 _KEPT_UNUSED_MS = 120_000
 # A minute that nobody has asked for again by then is not begun, and a failure is tried again.
 _WANTED_MS = 10_000
+GONE = "is no longer in Kafka"
 
 
 class TooBusyError(Exception):
@@ -25,6 +26,7 @@ class UnavailableError(Exception):
     def __init__(self, start_ms: int, cause: str) -> None:
         super().__init__(f"the minute from {format_instant(start_ms)}, which an edge cuts, {cause}")
         self.start_ms = start_ms
+        self.is_lost = cause == GONE
 
 
 class Recalls:

@@ -18,7 +18,7 @@ from tickstats._engine.history import Reread
 from tickstats._engine.span import SECOND_MS
 from tickstats._engine.tier import Stretch
 from tickstats._service.doubts import Doubts, Period
-from tickstats._service.recalls import Recalls
+from tickstats._service.recalls import GONE, Recalls
 from tickstats._service.records import positions_of, records_ms_of
 from tickstats._service.scanner import Cursor, Job, RecordsGoneError
 from tickstats._service.settings import Settings
@@ -130,7 +130,7 @@ class Repairs:
                 for copy in copies:
                     copy.seconds.add(ticks.between(*copy.period))
         except RecordsGoneError:
-            return "is no longer in Kafka"
+            return GONE
         except RereadError as error:
             return str(error)
         for copy in copies:
