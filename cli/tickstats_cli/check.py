@@ -12,12 +12,23 @@ from statistics import median
 import click
 from click.core import ParameterSource
 
-from tickstats._check import samples
-from tickstats._check.trial import Finding, Outcome, advise, try_format, warnings
+from tickstats._check import (
+    MAX_FILE_BYTES,
+    Finding,
+    Outcome,
+    Sample,
+    advise,
+    from_file,
+    from_topics,
+    try_format,
+    warnings,
+)
 from tickstats._decode.format import Format
 from tickstats._decode.mapping import RECORD_KEY, RECORD_TIME
 from tickstats._decode.protocol import Reason
 from tickstats._errors import TickstatsError
+from tickstats._files.numbers import counted
+from tickstats._files.output import printable
 from tickstats._files.source import Source, looks_like_json
 from tickstats._kafka.settings import KafkaSettings
 from tickstats._units import format_duration
@@ -98,10 +109,10 @@ def _check(
     if file is not None and kafka is None:
         # A file has no record keys. A stand-in lets the rest of such a mapping be tried.
         key = b"(key)" if RECORD_KEY in format.flags.fields.values() else None
-        sampled = samples.from_file(_opening(file), messages, key)
+        sampled = from_file(_opening(file), messages, key)
         command = f"tickstats check {shlex.quote(file)}"
     elif kafka is not None and file is None:
-        sampled = samples.from_topics(kafka, topic, messages)
+        sampled = from_topics(kafka, topic, messages)
         command = f"tickstats serve --brokers {kafka.brokers} --topic {' --topic '.join(topic)}"
     else:
         raise click.UsageError("Give either a FILE of messages or --brokers HOST:PORT.")
@@ -117,7 +128,7 @@ def _check(
     if file is not None and len(sampled) == messages:
         click.echo("That is as many as --messages allows; the file may hold more.")
     for warning in warnings(format, sampled, findings):
-        click.echo(_printable(f"Warning: {warning}."))
+        click.echo(printable(f"Warning: {warning}."))
     if not any(finding.tick or finding.amendment for finding in findings):
         raise TickstatsError(
             f"no message gave a tick. {_advice(format, sampled, findings, command)}"
@@ -128,11 +139,11 @@ def _check(
 
 def _opening(file: str) -> bytes:
     if file == "-":
-        return sys.stdin.buffer.read(samples.MAX_FILE_BYTES)
+        return sys.stdin.buffer.read(MAX_FILE_BYTES)
     with closing(Source(file)) as source:
         if source.columnar:
             raise _not_messages(file)
-        return source.opening(samples.MAX_FILE_BYTES)
+        return source.opening(MAX_FILE_BYTES)
 
 
 def _has_columns(findings: list[Finding]) -> bool:
@@ -158,7 +169,7 @@ def _listing(findings: list[Finding], show_all: bool) -> Iterator[str]:
     width = max(len(finding.sample.place) for finding in shown)
     for finding in shown:
         line = f"{finding.sample.place:{width}}  {finding.outcome:9}  {_describe(finding)}"
-        yield _printable(line)
+        yield printable(line)
     if len(shown) < len(findings):
         yield f"({len(findings) - len(shown):,} earlier outcomes are not shown; --all lists them)"
 
@@ -189,31 +200,22 @@ def _when(timestamp_ms: int) -> str:
     return when.isoformat(timespec="milliseconds")
 
 
-def _printable(text: str) -> str:
-    """Messages are other people's text, and must not steer the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
 def _summary(findings: list[Finding], message_count: int) -> str:
     counts = Counter(finding.outcome for finding in findings)
     instruments = {finding.tick.instrument for finding in findings if finding.tick}
     reasons = Counter(finding.reason for finding in findings if finding.reason)
-    parts = [f"{_some(counts[Outcome.TICK], 'tick')} of {_some(len(instruments), 'instrument')}"]
+    parts = [
+        f"{counted(counts[Outcome.TICK], 'tick')} of {counted(len(instruments), 'instrument')}"
+    ]
     others = (Outcome.CANCEL, Outcome.CORRECTION, Outcome.DUPLICATE)
-    parts += [_some(counts[each], each.name.lower()) for each in others if counts[each]]
+    parts += [counted(counts[each], each.name.lower()) for each in others if counts[each]]
     parts += [f"{counts[Outcome.SKIPPED]:,} skipped", f"{counts[Outcome.REFUSED]:,} refused"]
     by_reason = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
-    summary = f"{_some(message_count, 'message')}: {', '.join(parts)}"
+    summary = f"{counted(message_count, 'message')}: {', '.join(parts)}"
     return f"{summary} ({by_reason})" if reasons else summary
 
 
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _advice(
-    format: Format, sampled: list[samples.Sample], findings: list[Finding], command: str
-) -> str:
+def _advice(format: Format, sampled: list[Sample], findings: list[Finding], command: str) -> str:
     if any(finding.reason is Reason.REGISTRY_FRAMING for finding in findings):
         if format.registry:
             return "Is that the registry that the producers use?"

@@ -26,39 +26,37 @@ T = TypeVar("T")
 _FARTHEST_MS = 2**53
 
 
+def _refusal(rule: str, value: object) -> ValueError:
+    return ValueError(f"{rule}, not {value!r:.40}")
+
+
 def check_instrument(instrument: object) -> str:
     try:
         return str(read_instrument(instrument))
     except BadField:
-        raise ValueError(
-            f"instrument must be text of 1 to {MAX_INSTRUMENT_CHARS} characters, "
-            f"not {instrument!r:.40}"
-        ) from None
+        rule = f"instrument must be text of 1 to {MAX_INSTRUMENT_CHARS} characters"
+        raise _refusal(rule, instrument) from None
 
 
 def check_amount(amount: object) -> float:
     try:
         return read_price(_plain(amount))
     except BadField:
-        raise ValueError(
-            f"amount must be a number from -1e100 to 1e100, not {amount!r:.40}"
-        ) from None
+        raise _refusal("amount must be a number from -1e100 to 1e100", amount) from None
 
 
 def check_size(size: object) -> float:
     try:
         return 0.0 if size is None else read_size(_plain(size))
     except BadField:
-        raise ValueError(f"size must be a number from 0 to 1e100, not {size!r:.40}") from None
+        raise _refusal("size must be a number from 0 to 1e100", size) from None
 
 
 def check_timestamp(timestamp_ms: object) -> int:
     try:
         number = read_price(_plain(timestamp_ms))
     except BadField:
-        raise ValueError(
-            f"timestamp must be epoch milliseconds, not {timestamp_ms!r:.40}"
-        ) from None
+        raise _refusal("timestamp must be epoch milliseconds", timestamp_ms) from None
     return max(-_FARTHEST_MS, min(math.floor(number), _FARTHEST_MS))
 
 
@@ -67,7 +65,7 @@ def check_side(side: object) -> int:
     if side is None:
         return 0
     if not isinstance(side, str) or side not in SIDE_SIGNS:
-        raise ValueError(f'side must be "buy", "sell" or None, not {side!r:.40}')
+        raise _refusal('side must be "buy", "sell" or None', side)
     return SIDE_SIGNS[side]
 
 

@@ -176,15 +176,8 @@ class Emitter:
         return from_ms + interval_ms * bisect_left(ended, True, key=is_reached)
 
     def _newest_written_ms(self, interval_ms: int) -> int | None:
-        with (
-            closing(KafkaLog(self._kafka, [self._topic], Clock())) as log,
-            log.lookup(committed=True) as lookup,
-        ):
-            bounds = lookup.bounds(log.partitions(_REQUEST_TIMEOUT_S / 3), 0).items()
-            tails = {
-                p: range(max(first, end - _TAIL_RECORDS), end) for p, (first, _, end) in bounds
-            }
-            records = [record for tail in lookup.read(tails).values() for record in tail]
+        with closing(KafkaLog(self._kafka, [self._topic], Clock())) as log:
+            records = log.latest_records(_REQUEST_TIMEOUT_S / 3, each=_TAIL_RECORDS)
         starts_ms = []
         for record in records:
             with suppress(msgspec.DecodeError):

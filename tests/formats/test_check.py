@@ -11,7 +11,7 @@ from tests.formats.decoding import T_TEXT, encode, tick
 from tests.formats.publishing import now_ms, publish
 from tests.formats.test_feeds import BINANCE, CHATTER, TRADES
 from tests.support.ports import free_port
-from tickstats._check import samples, trial
+from tickstats import _check
 from tickstats._decode.protocol import LooseRecord
 from tickstats_cli.main import main
 
@@ -183,7 +183,7 @@ def test_it_reads_through_a_registry_or_says_why_not(kafka, registry, monkeypatc
     assert "add --schema-registry URL" in check(*flags).stderr
     assert "X  12.34" in check(*flags, "--schema-registry", registry.url).output
     registry.failure = 401
-    monkeypatch.setattr(trial, "REGISTRY_PATIENCE_S", 1)
+    monkeypatch.setattr(_check, "REGISTRY_PATIENCE_S", 1)
     result = check(*flags, "--schema-registry", registry.url)
     assert (result.exit_code, "the schema registry at" in result.stderr) == (1, True)
 
@@ -191,6 +191,6 @@ def test_it_reads_through_a_registry_or_says_why_not(kafka, registry, monkeypatc
 def test_a_missing_topic_or_broker_is_named(kafka, monkeypatch):
     missing = check("--brokers", kafka.address, "--topic", "misspelt")
     assert (missing.exit_code, "'misspelt' does not exist" in missing.stderr) == (1, True)
-    monkeypatch.setattr(samples, "_KAFKA_TIMEOUT_S", 0.3)
+    monkeypatch.setattr(_check, "_KAFKA_TIMEOUT_S", 0.3)
     down = check("--brokers", f"127.0.0.1:{free_port()}")
     assert (down.exit_code, "Kafka is not answering" in down.stderr) == (1, True)

@@ -26,7 +26,7 @@ from tests.support.tools import find_program
 from tests.support.traffic import NAMES, Traffic, now_ms, plain_producer, wait_caught_up
 from tests.support.waiting import wait_until
 from tickstats import Client
-from tickstats._check.samples import from_topics
+from tickstats._check import from_topics
 from tickstats._clock import Clock
 from tickstats._errors import TickstatsError
 from tickstats._interface import Settings

@@ -64,7 +64,7 @@ def read_uniform_times_ns(
     kinds = set(map(type, column))
     try:
         if kinds == {int}:
-            return _uniform_epochs(ints(column), unit)
+            return uniform_epochs_ns(ints(column), unit)
         if kinds == {str}:
             if ":" in column[0]:
                 return _uniform_rfc_3339(column, zone)
@@ -143,19 +143,21 @@ def _zone_s(local_s: int, zone: tzinfo) -> int:
 
 def _uniform_digits(column: list[str], unit: TimeUnit | None) -> Ints | None:
     if _are_digits(column):
-        return _uniform_epochs(np.array(list(map(int, column)), np.int64), unit)
+        return uniform_epochs_ns(np.array(list(map(int, column)), np.int64), unit)
     wholes, _, fractions = zip(*[text.partition(".") for text in column], strict=True)
     if not _are_digits(wholes + fractions):
         return None
     billionths = np.array([int(digits[:9].ljust(9, "0")) for digits in fractions], np.int64)
-    return _uniform_epochs(np.array(list(map(int, wholes)), np.int64), unit, billionths)
+    return uniform_epochs_ns(np.array(list(map(int, wholes)), np.int64), unit, billionths)
 
 
 def _are_digits(texts: Sequence[str]) -> bool:
     return "".join(texts).encode("ascii").isdigit()
 
 
-def _uniform_epochs(epochs: Ints, unit: TimeUnit | None, billionths: Ints | int = 0) -> Ints | None:
+def uniform_epochs_ns(
+    epochs: Ints, unit: TimeUnit | None, billionths: Ints | int = 0
+) -> Ints | None:
     lowest, highest = int(epochs.min()), int(epochs.max())
     factor = _ns_per(unit, highest)
     if lowest < 0 or _ns_per(unit, lowest) != factor or (highest + 1) * factor > MAX_NS:

@@ -3,8 +3,8 @@
     source -> delimited | tables | messages -> events -> recording -> summary | rolling | replay
     bytes     cells, as text                   values    batches
 
-`columns` decides which column is which, `advice` what to suggest when that is in doubt, and
-`amendments` applies cancels and corrections.
+`columns` decides which column is which. `sample` looks into the first messages, and `advice` finds
+the flags that read them. `amendments` applies cancels and corrections.
 
-Polars is imported here and in `_query`, and nothing that the service needs imports either.
+Polars is imported here, in `_query` and in `_check`. The service imports none of them.
 """

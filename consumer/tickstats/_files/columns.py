@@ -153,6 +153,12 @@ _HHMMSS = re.compile(r"([01]?\d|2[0-3])[0-5]\d[0-5]\d(\d{3})*([.,]|$)")
 _CLOCK_DIGITS = re.compile(r"(\d{1,9}|\d{11,12}|\d{14,15})([.,]\d+)?")
 
 
+class UnclearColumnError(TickstatsError):
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(f"{problem}. {remedy}")
+        self.problem, self.remedy = problem, remedy
+
+
 class Roles:
     """By flag, else by name, else by content. Where two columns would do, it asks."""
 
@@ -351,7 +357,7 @@ class Roles:
     def _ask(self, role: str, problem: str) -> TickstatsError:
         flag = "timestamp=DATE+TIME" if role == "date" else f"{role}=COLUMN"
         none = f" (or {NO_COLUMN})" if role in ("instrument", "size") else ""
-        return TickstatsError(f"{problem}. Choose with --field {flag}{none}; {self._listing()}")
+        return UnclearColumnError(problem, f"Choose with --field {flag}{none}; {self._listing()}")
 
     def _name(self, at: int) -> str:
         return show(self.header[at]) if self.header[at] else f"column {at + 1}"

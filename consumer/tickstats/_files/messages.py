@@ -21,19 +21,18 @@ from tickstats._decode.protocol import LooseRecord
 from tickstats._decode.trades import Reading, TradeReader
 from tickstats._decode.values import show
 from tickstats._errors import TickstatsError
-from tickstats._files.advice import (
+from tickstats._files.advice import Proposal, best_preset, propose
+from tickstats._files.columns import Roles, UnclearColumnError, is_usual
+from tickstats._files.numbers import counted
+from tickstats._files.options import NO_COLUMN, ReadOptions
+from tickstats._files.sample import (
     MAX_TRADES,
     Leaves,
-    Proposal,
-    best_preset,
     kept_trades,
     list_paths,
-    propose,
     unmatched_paths,
     unsettled_mixture,
 )
-from tickstats._files.columns import Roles, is_usual
-from tickstats._files.options import NO_COLUMN, ReadOptions
 from tickstats._files.source import MAX_JSON_BYTES, Messages, Source
 from tickstats._files.tables import Table, check_width, combined, no_rows, paths_to_read
 from tickstats._ticks import Ints
@@ -103,7 +102,8 @@ class _Sample:
 
     def __init__(self, texts: list[bytes], options: ReadOptions) -> None:
         self.texts = [text for text in texts if text.strip()]
-        self.format = replace(options.format, timezone=ZoneInfo(options.timezone))
+        # A file's times always have a zone, and which one changes no count.
+        self.format = replace(options.format, timezone=ZoneInfo("UTC"))
 
     def trial(self, format: Format) -> int:
         # The key stands in for the instrument, which a file need not name.
@@ -163,24 +163,23 @@ def _usual_roles(texts: list[bytes], sample: _Sample, with_size: bool) -> Roles:
     )
     rows = [[row.get(f"#{at}") or "" for at in range(len(header))] for row in cells.to_dicts()]
     positions = {role: str(header.index(path) + 1) for role, path in typed.items()}
+
+    def stuck(problem: str, usual_advice: str = "") -> TickstatsError:
+        advice = sample.advice(is_stuck=True) or usual_advice
+        return TickstatsError(
+            problem + (advice or f". Choose with --field NAME=PATH{list_paths(texts)}")
+        )
+
+    if not header:
+        raise stuck("its messages have no keys that name a time and a price")
     try:
-        if not header:
-            raise TickstatsError("its messages have no keys that name a time and a price")
         roles = Roles(header, rows, flags.fields | positions, with_size)
-        price = header[roles.positions["amount"]]
-        # A number with an unknown name may be anything, unless there is nothing else to read.
-        if (
-            roles.is_guessed("amount")
-            and not is_usual(price)
-            and not _is_all(price, trades, sample)
-        ):
-            raise TickstatsError(f"no key names the price; {show(price)} may be any number")
-    except TickstatsError as error:
-        if advice := sample.advice(is_stuck=True):
-            raise TickstatsError(str(error).partition(". Choose")[0] + advice) from None
-        if "the columns are" in str(error):
-            raise
-        raise TickstatsError(f"{error}. Choose with --field NAME=PATH{list_paths(texts)}") from None
+    except UnclearColumnError as error:
+        raise stuck(error.problem, f". {error.remedy}") from None
+    price = header[roles.positions["amount"]]
+    # A number with an unknown name may be anything, unless there is nothing else to read.
+    if roles.is_guessed("amount") and not is_usual(price) and not _is_all(price, trades, sample):
+        raise stuck(f"no key names the price; {show(price)} may be any number")
     if mixture := unsettled_mixture(trades, price, flags):
         raise TickstatsError(f"{mixture}{sample.advice() or f'. {mixture.remedy}'}")
     return roles
@@ -256,11 +255,8 @@ class _Finder:
             # An object with none of the fields is a heartbeat or a reply, and no damaged trade.
             own = [role for role, path in self._paths.items() if path.origin is Origin.TRADE]
             is_other = pl.Series([not isinstance(node, Struct) for node in rows.nodes])
-            frame = (
-                frame.filter(pl.any_horizontal(is_other, pl.col(own).is_not_null()))
-                if own
-                else frame
-            )
+            if own:
+                return frame.filter(pl.any_horizontal(is_other, pl.col(own).is_not_null()))
         return frame
 
 
@@ -283,7 +279,7 @@ class _Splitter:
             return []
         count, line = sum(self._passed_over.values()), min(self._passed_over)
         trade = "trade" + " that --where keeps" * is_filtered
-        return [f"{count:,} message{'s' * (count > 1)} held no {trade}, the first at line {line}"]
+        return [f"{counted(count, 'message')} held no {trade}, the first at line {line}"]
 
     def cells(self, batch: Messages) -> pl.DataFrame:
         unclaimed, lines, faults = _messages(batch, self._reader)

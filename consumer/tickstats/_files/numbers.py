@@ -87,20 +87,5 @@ def without_noise(results: Floats, magnitudes: Floats) -> Floats:
     return rounded
 
 
-def as_text(frame: pl.DataFrame) -> pl.DataFrame:
-    """Numbers get the fewest digits that give them back, with no exponent or trailing zero."""
-    texts = frame.select(
-        pl.col(name).cast(pl.String).str.strip_suffix(".0")
-        if kind == pl.Float64
-        else pl.col(name).cast(pl.String)
-        for name, kind in frame.schema.items()
-    )
-    for numbers in frame.select(pl.col(pl.Float64)):
-        sizes = np.abs(numbers.to_numpy())
-        if len(odd := np.flatnonzero((sizes < 1e-5) | (sizes >= 1e16))):
-            # The slower writer, for those that got an exponent. Adding zero turns -0 into 0.
-            written = pl.DataFrame([numbers.to_numpy()[odd] + 0.0]).write_csv(
-                float_scientific=False
-            )
-            texts = texts.with_columns(texts[numbers.name].scatter(odd, written.split()[1:]))
-    return texts
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import BinaryIO
 
+import numpy as np
 import polars as pl
 from rich.cells import cell_len
 
-from tickstats._files.numbers import as_text
 from tickstats._files.options import Style
 
 SLICE_ROWS = 1 << 17
@@ -27,14 +27,32 @@ def write(
 ) -> None:
     """`epochs` are text columns that hold numbers. A failure before any row writes nothing."""
     slices = chain.from_iterable(batch.select(columns).iter_slices(SLICE_ROWS) for batch in batches)
-    chunks = {
-        "table": lambda: _table(columns, slices),
-        "csv": lambda: _csv(columns, slices),
-        "json": lambda: _json(slices, epochs),
-    }[style]()
+    if style == "json":
+        chunks = _json(slices, epochs)
+    else:
+        chunks = _csv(columns, slices) if style == "csv" else _table(columns, slices)
     for chunk in chunks:
         out.write(chunk)
         out.flush()
+
+
+def _as_text(frame: pl.DataFrame) -> pl.DataFrame:
+    """Numbers get the fewest digits that give them back, with no exponent or trailing zero."""
+    texts = frame.select(
+        pl.col(name).cast(pl.String).str.strip_suffix(".0")
+        if kind == pl.Float64
+        else pl.col(name).cast(pl.String)
+        for name, kind in frame.schema.items()
+    )
+    for numbers in frame.select(pl.col(pl.Float64)):
+        sizes = np.abs(numbers.to_numpy())
+        if len(odd := np.flatnonzero((sizes < 1e-5) | (sizes >= 1e16))):
+            # The slower writer, for those that got an exponent. Adding zero turns -0 into 0.
+            written = pl.DataFrame([numbers.to_numpy()[odd] + 0.0]).write_csv(
+                float_scientific=False
+            )
+            texts = texts.with_columns(texts[numbers.name].scatter(odd, written.split()[1:]))
+    return texts
 
 
 def _rewrite(texts: pl.Series, pattern: str, rewrite: Callable[[str], str]) -> pl.Series:
@@ -53,7 +71,7 @@ def _lines(texts: pl.DataFrame, parts: Iterable[pl.Expr]) -> bytes:
 def _csv(columns: Sequence[str], batches: Iterable[pl.DataFrame]) -> Iterator[bytes]:
     header = f"{','.join(columns)}\n".encode()
     for batch in batches:
-        texts = as_text(batch)
+        texts = _as_text(batch)
         for name in _NAME_COLUMNS.intersection(columns):
             # A spreadsheet would run these as formulas. Some also split cells at ; and tab.
             formula = r"(^|[;\t\n])([=+\-@])"
@@ -69,7 +87,7 @@ def _json(batches: Iterable[pl.DataFrame], epochs: Collection[str]) -> Iterator[
     lead = b"[\n"
     for batch in batches:
         parts: list[pl.Expr] = []
-        texts = as_text(batch)
+        texts = _as_text(batch)
         for name, kind in batch.schema.items():
             value = pl.col(name)
             if not (kind.is_numeric() or kind == pl.Boolean):
@@ -89,9 +107,9 @@ def _table(columns: Sequence[str], batches: Iterable[pl.DataFrame]) -> Iterator[
     header: pl.DataFrame | None = pl.DataFrame({name: [name] for name in columns})
     widths = dict.fromkeys(columns[:-1], 0)
     for batch in batches:
-        texts = as_text(batch).fill_null("-")
+        texts = _as_text(batch).fill_null("-")
         for name in _NAME_COLUMNS.intersection(columns):
-            texts = texts.with_columns(_rewrite(texts[name], r"[\p{Cc}\p{Cf}]", _printable))
+            texts = texts.with_columns(_rewrite(texts[name], r"[\p{Cc}\p{Cf}]", printable))
         if header is not None:
             texts, header = pl.concat([header, texts]), None
         parts = []
@@ -105,7 +123,8 @@ def _table(columns: Sequence[str], batches: Iterable[pl.DataFrame]) -> Iterator[
         yield f"{(' ' * _GAP).join(columns)}\n".encode()
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
+    """Other people's text must not steer the terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

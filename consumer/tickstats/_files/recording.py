@@ -17,6 +17,7 @@ from tickstats._files.columns import MAX_LISTED_COLUMNS, Roles, words
 from tickstats._files.delimited import delimited_table
 from tickstats._files.events import EventReader, Parsed
 from tickstats._files.messages import json_table
+from tickstats._files.numbers import counted
 from tickstats._files.options import NO_COLUMN, Needs, ReadOptions
 from tickstats._files.source import Source, looks_like_json, read_ahead, split_messages
 from tickstats._files.tables import Table, columnar_table, no_rows
@@ -181,7 +182,7 @@ class Recording:
         for note in (*self._table.closing_notes(), *self._reader.closing_notes()):
             self.note(note)
         if bad:
-            self.note(f"skipped {bad:,} bad row{'s' * (bad > 1)}, the first at {first_fault}")
+            self.note(f"skipped {counted(bad, 'bad row')}, the first at {first_fault}")
         elif not self._good_rows:
             self.note("no rows" + self._table.advice())
 

@@ -13,10 +13,10 @@ import polars as pl
 from tickstats._decode.mapping import OWN_FORMAT, Condition, Mapping
 from tickstats._decode.paths import Filter
 from tickstats._errors import TickstatsError
-from tickstats._files.advice import unsettled_mixture
 from tickstats._files.columns import Roles, matching
 from tickstats._files.numbers import MISSING
 from tickstats._files.options import ReadOptions
+from tickstats._files.sample import unsettled_mixture
 from tickstats._files.source import Source
 
 # Cells are a frame with `line`, a text column for each of the table's roles, and, if some row
@@ -163,13 +163,8 @@ class Selection:
         def holds(test: Condition) -> pl.Expr:
             texts = columns[str(self._at[test.path])].fill_null("")
             distinct = texts.unique()
-            return pl.lit(
-                texts.is_in(
-                    distinct.filter(
-                        pl.Series(_holds(test, distinct.to_list()), dtype=pl.Boolean)
-                    ).implode()
-                )
-            )
+            passes = pl.Series(_holds(test, distinct.to_list()), dtype=pl.Boolean)
+            return pl.lit(texts.is_in(distinct.filter(passes).implode()))
 
         cells = {role: pl.col(str(at)) for role, at in self.positions.items()}
         for role, tests in self._labels.items():

@@ -8,7 +8,14 @@ from itertools import pairwise
 
 import polars as pl
 
-from tickstats._decode.times import MAX_NS, NS_PER_UNIT, UNIT_LIMITS, TimeUnit, unit_of
+from tickstats._decode.times import (
+    MAX_NS,
+    NS_PER_UNIT,
+    UNIT_LIMITS,
+    TimeUnit,
+    uniform_epochs_ns,
+    unit_of,
+)
 from tickstats._decode.values import show
 from tickstats._errors import TickstatsError
 from tickstats._files.numbers import plain_digits
@@ -53,11 +60,11 @@ _DOUBTFUL_LAYOUTS = (
     *_DAY_FIRST_LAYOUTS,
     *("%m-%d-%Y", "%m-%d-%y", "%y-%m-%d", "%d%m%Y", "%m%d%Y", "%y%m%d", "%d%m%y", "%m%d%y"),
 )
-YEARS = range(1678, 2262)  # what 64 bits of nanoseconds hold
+_YEARS = range(1678, 2262)  # what 64 bits of nanoseconds hold
 _NS_PER_S = 10**9
 
 
-def as_given(cells: pl.DataFrame) -> pl.Series:
+def _as_given(cells: pl.DataFrame) -> pl.Series:
     times = cells["timestamp"].str.strip_chars()
     return cells["date"].str.strip_chars() + " " + times if "date" in cells else times
 
@@ -96,26 +103,26 @@ class TimeReader:
                 _refuse_serial_days(plain_digits(sample, mark))
         self._date_layouts: tuple[str, ...] = ()
         if not self._format:
-            self._date_layouts = find_date_layouts(
+            self._date_layouts = _find_date_layouts(
                 pl.Series([], dtype=pl.String) if self.is_epoch else self._written(cells)
             )
         elif not has_clock_format:  # it settles the date, and the time of day is read as usual
-            self._date_layouts = (dashed(self._format),)
+            self._date_layouts = (_dashed(self._format),)
 
     def read(self, cells: pl.DataFrame) -> tuple[pl.Series, pl.Series]:
         """Each row's time as text to print, and in nanoseconds or else null."""
         if self.is_epoch and (whole := self._read_whole_epochs(cells["timestamp"])) is not None:
             return cells["timestamp"], whole
-        given = as_given(cells)
+        given = _as_given(cells)
         times_ns = pl.repeat(None, len(cells), dtype=pl.Int64, eager=True)
         if self._format:
-            times_ns = read_formatted(given, self._format, self._timezone)
+            times_ns = _read_formatted(given, self._format, self._timezone)
         if self.is_epoch:
             digits = plain_digits(given, self._mark)
             times_ns = self._read_epochs(digits)
             given = digits.zip_with(times_ns.is_not_null(), given)
         if self._date_layouts and times_ns.has_nulls():
-            written = read_written(self._written(cells), self._date_layouts, self._timezone)
+            written = _read_written(self._written(cells), self._date_layouts, self._timezone)
             if self._has_date and self._unit:
                 written += self._read_epochs(cells["timestamp"].str.strip_chars())
             elif self._takes_epochs:  # a bare number is never a date here
@@ -168,10 +175,8 @@ class TimeReader:
         epochs = texts.cast(pl.Int64, strict=False)
         if epochs.has_nulls() or epochs.is_empty():
             return None
-        lowest, highest = int(epochs.to_numpy().min()), int(epochs.to_numpy().max())
-        factor, other = (NS_PER_UNIT[self._unit or unit_of(end)] for end in (highest, lowest))
-        is_uniform = lowest >= 0 and factor == other and highest * factor <= MAX_NS
-        return epochs * factor if is_uniform else None
+        times_ns = uniform_epochs_ns(epochs.to_numpy(), self._unit)
+        return None if times_ns is None else pl.Series(times_ns)
 
     def _read_epochs(self, digits: pl.Series) -> pl.Series:
         # Through decimals, because a double cannot hold 1625097621.647 or 19 digits.
@@ -264,7 +269,7 @@ def _clock(width: int) -> str:
     return rf"^{_HHMM}" + (r"[0-5]\d" if width > 4 else "")
 
 
-def dashed(text: str) -> str:
+def _dashed(text: str) -> str:
     return re.sub(r"[-/., ]+", "-", text)
 
 
@@ -272,14 +277,14 @@ def _day(text: str, layouts: Sequence[str]) -> int | None:
     """Days since 1970."""
     for layout in layouts:
         with suppress(ValueError, re.error):
-            day = datetime.strptime(dashed(text), layout).date()
+            day = datetime.strptime(_dashed(text), layout).date()
             # strptime would also take 201027 for 2010-2-7.
-            if day.year in YEARS and (not text.isdigit() or day.strftime(layout) == text):
+            if day.year in _YEARS and (not text.isdigit() or day.strftime(layout) == text):
                 return (day - date(1970, 1, 1)).days
     return None
 
 
-def find_date_layouts(texts: pl.Series) -> tuple[str, ...]:
+def _find_date_layouts(texts: pl.Series) -> tuple[str, ...]:
     """The plain layouts, and the order of day and month if the sample shows it."""
     dates = texts.str.extract(_INSTANT, 1).drop_nulls().unique(maintain_order=True).head(400)
     doubtful = [text for text in dates if _day(text, _PLAIN_LAYOUTS) is None]
@@ -297,7 +302,7 @@ def find_date_layouts(texts: pl.Series) -> tuple[str, ...]:
     return (*_PLAIN_LAYOUTS, best[0])
 
 
-def read_written(texts: pl.Series, date_layouts: Sequence[str], timezone: str) -> pl.Series:
+def _read_written(texts: pl.Series, date_layouts: Sequence[str], timezone: str) -> pl.Series:
     """Null for text that is no time, or that the zone's clocks skipped or showed twice."""
     parts = texts.str.extract_groups(_INSTANT).struct.unnest()
     days = {text: _day(text, date_layouts) for text in parts["date"].drop_nulls().unique()}
@@ -321,7 +326,7 @@ def read_written(texts: pl.Series, date_layouts: Sequence[str], timezone: str) -
     return (parts["local"] - parts["offset"]).fill_null(_from_local(parts["local"], timezone))
 
 
-def read_formatted(texts: pl.Series, time_format: str, timezone: str) -> pl.Series:
+def _read_formatted(texts: pl.Series, time_format: str, timezone: str) -> pl.Series:
     """By a strftime format, in which %f is a fraction of any length, as it is in Python."""
     time_format = time_format.replace(".%f", "%.f")
     if not re.search(r"%[-_0]?[YyGFDxcs+]", time_format):  # Polars wants a date
@@ -340,7 +345,7 @@ def read_formatted(texts: pl.Series, time_format: str, timezone: str) -> pl.Seri
         cause = str(error).partition("\n")[0]
         raise TickstatsError(f"--time-format cannot be used: {cause}") from None
     # Nanoseconds wrap around silently outside their range.
-    times_ns = fine.to_physical().set(~coarse.dt.year().is_between(YEARS[0], YEARS[-1]), None)
+    times_ns = fine.to_physical().set(~coarse.dt.year().is_between(_YEARS[0], _YEARS[-1]), None)
     is_absolute = re.search(r"%[:#]*z|%s|%\+", time_format)
     return times_ns if is_absolute else _from_local(times_ns, timezone)
 

@@ -7,21 +7,21 @@ live reader has read has been found in the log since the partition's last electi
 
 import contextlib
 import logging
+import math
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
 
 from confluent_kafka import KafkaError, KafkaException
 
 from tickstats._clock import Clock, Instant
+from tickstats._decode.protocol import Record
 from tickstats._kafka.admin import LATEST, Admin, Offset, OffsetRequest, TopicPlan
 from tickstats._kafka.cluster import NO_LEADER, Cluster, View
-from tickstats._kafka.lookup import KafkaLookup
+from tickstats._kafka.lookup import KafkaLookup, find_topics
 from tickstats._kafka.reader import KafkaReader, Term, Terms, Trail, fetch_limits
 from tickstats._kafka.settings import (
     MISSING_TOPIC,
-    NOT_ANSWERING,
     KafkaSettings,
     describe_topic_error,
 )
@@ -103,19 +103,21 @@ class KafkaLog:
         finally:
             idle.append(lookup)
 
-    def partitions(self, timeout_s: float) -> list[Partition]:
-        """For a command that reads and ends. It blocks until every topic has been found."""
-        deadline_ms = self._clock.monotonic_ms() + 1_000 * timeout_s
-        problem = NOT_ANSWERING
-        while self._clock.monotonic_ms() < deadline_ms:
-            if survey := self.survey():
-                if not (problem := survey.problem):
-                    counts = {name: found.partition_count for name, found in survey.topics.items()}
-                    return [Partition(name, n) for name in counts for n in range(counts[name])]
-                if not problem.startswith(NOT_ANSWERING):
-                    break
-            time.sleep(0.01)
-        raise LogError(problem)
+    def latest_records(self, timeout_s: float, in_all: int = 0, each: int = 0) -> list[Record]:
+        """For a command that ends: about so many committed ones, from the end of each partition."""
+        topics = find_topics(self, timeout_s).items()
+        partitions = [Partition(t, n) for t, one in topics for n in range(one.partition_count)]
+        with self.lookup(committed=True) as lookup:
+            bounds = lookup.bounds(partitions, 0)
+            filled = sum(found.end > found.first for found in bounds.values())
+            # Twice the share, because transactions' markers take up offsets too.
+            each = max(each, 2 * math.ceil(in_all / max(filled, 1)))
+            read = lookup.read(
+                {p: range(max(first, end - each), end) for p, (first, _, end) in bounds.items()}
+            )
+            if unread := [partition for partition in partitions if partition not in read]:
+                raise LogError(f"{unread[0]} cannot be read: {lookup.problem}")
+        return [record for records in read.values() for record in records]
 
     def close(self) -> None:
         """For a command that ends. Readers are closed by those who hold them."""

@@ -1,5 +1,6 @@
 """Looks up offsets and reads ranges of them, and with that finds out what was truncated."""
 
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import wait
 
@@ -7,13 +8,24 @@ from tickstats._decode.protocol import Record
 from tickstats._kafka.admin import EARLIEST, LATEST, REQUEST_TIMEOUT_S, Admin, OffsetRequest
 from tickstats._kafka.cluster import NO_LEADER, Cluster, View
 from tickstats._kafka.reader import KafkaReader, Mark, epoch_of
-from tickstats._service.log import Bounds, LogError, Loss, Partition
+from tickstats._kafka.settings import NOT_ANSWERING
+from tickstats._service.log import Bounds, Layout, Log, LogError, Loss, Partition
 
 _READ_TIMEOUT_MS = 12_000  # with no record at all
 _POLL_S = 0.05
 _RECORDS_AT_ONCE = 1_000
 # Transactions' markers cannot be read, so a mark is checked on several offsets before its end.
 _MARK_OFFSETS = 16
+
+
+def find_topics(log: Log, timeout_s: float) -> dict[str, Layout]:
+    """For a command that reads and ends. It blocks until every topic has been found."""
+    deadline_s, problem = time.monotonic() + timeout_s, NOT_ANSWERING
+    while problem.startswith(NOT_ANSWERING) and time.monotonic() < deadline_s:
+        if (survey := log.survey()) and not (problem := survey.problem):
+            return dict(survey.topics)
+        time.sleep(0.002)
+    raise LogError(problem)
 
 
 class KafkaLookup:

@@ -7,12 +7,11 @@ from contextlib import ExitStack, closing, contextmanager
 
 from tickstats._clock import Clock
 from tickstats._decode.protocol import Record
-from tickstats._kafka.settings import NOT_ANSWERING
+from tickstats._kafka.lookup import find_topics
 from tickstats._service.log import (
     Bounds,
     End,
     Fetched,
-    Layout,
     Log,
     LogError,
     Lookup,
@@ -23,7 +22,6 @@ from tickstats._service.log import (
 from tickstats._service.offsets import Offsets, digest
 
 PATIENCE_S = 20.0  # with no record and no answer from Kafka
-IDLE_S = 0.002
 
 
 class StoppedClock(Clock):
@@ -49,11 +47,12 @@ class StoppedLog:
         self.records, self.heard_s, self.problem = 0, time.monotonic(), ""
         self._log = log
         self._readers = ExitStack()
-        self._layouts = self._find(topics)
+        found = find_topics(log, PATIENCE_S / 2)
+        self._layouts = {topic: found[topic] for topic in topics}
         layouts = self._layouts.items()
         everything = [Partition(t, n) for t, one in layouts for n in range(one.partition_count)]
         bounds = self._bounds(everything, 0)
-        self.ends = {partition: found.end for partition, found in bounds.items()}
+        self.ends = {partition: one.end for partition, one in bounds.items()}
         if logged:
             self.ends, identities = logged.prefix
             for topic, layout in layouts:
@@ -100,17 +99,6 @@ class StoppedLog:
 
     def _hear(self, records: int) -> None:
         self.records, self.heard_s = self.records + records, time.monotonic()
-
-    def _find(self, topics: Collection[str]) -> dict[str, Layout]:
-        while time.monotonic() - self.heard_s < PATIENCE_S / 2:
-            if survey := self._log.survey():
-                if not survey.problem:
-                    return {topic: survey.topics[topic] for topic in topics}
-                self.problem = survey.problem
-                if not self.problem.startswith(NOT_ANSWERING):
-                    break
-            time.sleep(IDLE_S)
-        raise LogError(self.problem or NOT_ANSWERING)
 
     def _bounds(self, partitions: Collection[Partition], time_ms: int) -> dict[Partition, Bounds]:
         with self._log.lookup() as lookup:

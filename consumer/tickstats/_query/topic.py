@@ -22,20 +22,18 @@ from tickstats._engine.span import MINUTE_MS, SECOND_MS
 from tickstats._errors import TickstatsError
 from tickstats._files.recording import Listener
 from tickstats._query.question import Cover, Question
-from tickstats._query.stopped import IDLE_S, PATIENCE_S, StoppedClock, StoppedLog
+from tickstats._query.stopped import PATIENCE_S, StoppedClock, StoppedLog
 from tickstats._query.tape import Tape
 from tickstats._service.consumer import Consumer
 from tickstats._service.doubts import Period
-from tickstats._service.log import (
-    Log,
-    LogError,
-)
+from tickstats._service.log import Log, LogError
 from tickstats._service.offsets import Offsets, format_digest
 from tickstats._service.repairs import RereadError
 from tickstats._service.scanner import Cursor, Job, RecordsGoneError, Scanner
 from tickstats._service.settings import Settings
 from tickstats._units import format_instant
 
+_IDLE_S = 0.002
 _PARTITIONS_AT_ONCE = 32
 _RECORDS_AT_ONCE = 100_000  # or those of one minute
 # The search for `previous` reads so much more each time that some instrument has none.
@@ -205,7 +203,7 @@ class _Replay:
         prefix.clock.step_began_s = time.perf_counter()
         self._listener.progress(prefix.records, fraction)
         if not is_busy:
-            time.sleep(IDLE_S)
+            time.sleep(_IDLE_S)
         if time.monotonic() - prefix.heard_s > PATIENCE_S:
             stuck = (p.why_behind() for p in self._consumer.partitions.values() if p.is_unfinished)
             raise LogError(prefix.problem or next(stuck, "Kafka sends no more records"))

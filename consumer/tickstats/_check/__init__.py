@@ -1,1 +1,0 @@
-"""Trying a format on a few real messages."""
