@@ -10,7 +10,6 @@ from datetime import UTC, datetime, timedelta
 from statistics import median
 
 import click
-from click.core import ParameterSource
 
 from tickstats._check import (
     MAX_FILE_BYTES,
@@ -32,9 +31,11 @@ from tickstats._files.output import printable
 from tickstats._files.source import Source, looks_like_json
 from tickstats._kafka.settings import KafkaSettings
 from tickstats._units import format_duration
-from tickstats_cli.config import all_topics, config_option
+from tickstats_cli.config import chosen_topics, config_option, only_format
+from tickstats_cli.file_options import FILE
 from tickstats_cli.kafka_options import kafka_options, topics_option
 from tickstats_cli.mapping_options import topic_format_options
+from tickstats_cli.parameters import is_typed
 
 _SHOWN_OF_EACH_KIND = 10
 _EXCERPT_BYTES = 200
@@ -43,9 +44,7 @@ _NOTABLE_LEAD_MS = 2_000
 
 
 @click.command()
-@click.argument(
-    "file", type=click.Path(exists=True, dir_okay=False, allow_dash=True), required=False
-)
+@click.argument("file", type=FILE, required=False)
 @kafka_options
 @topics_option("The topic to sample. Repeatable.")
 @topic_format_options
@@ -72,30 +71,21 @@ def check(
     With FILE (- for standard input), try its JSON messages instead, one on each line.
     The exit status is 1 when none gives a tick, or none of some feed in --config.
     """
-    source_of = click.get_current_context().get_parameter_source
-    if file is not None and ParameterSource.COMMANDLINE not in map(
-        source_of, ("brokers", "kafka_config")
-    ):
+    if not (file is None or is_typed("brokers") or is_typed("kafka_config")):
         kafka = None  # named by --config, for the service
-    topics = (
-        topic if source_of("topic") is ParameterSource.COMMANDLINE else all_topics(topic, feeds)
-    )
-    if not feeds or len(topics) == 1:
-        _check(file, kafka, topics, feeds.get(topics[0], format), messages, show_all)
-    elif file is not None:
-        raise click.UsageError(
-            f"Say which feed the file is of, with --topic {' or '.join(topics)}."
-        )
-    else:
-        failed = []
-        for one in topics:
-            click.echo(f"\n== {one}")
-            try:
-                _check(None, kafka, (one,), feeds.get(one, format), messages, show_all)
-            except TickstatsError as error:
-                failed.append(f"{one}: {error}")
-        if failed:
-            raise TickstatsError("\n".join(failed))
+    topics = chosen_topics(topic, feeds)
+    if file is not None or not feeds or len(topics) == 1:
+        _check(file, kafka, topics, only_format(topics, feeds, format), messages, show_all)
+        return
+    failed = []
+    for one in topics:
+        click.echo(f"\n== {one}")
+        try:
+            _check(None, kafka, (one,), feeds.get(one, format), messages, show_all)
+        except TickstatsError as error:
+            failed.append(f"{one}: {error}")
+    if failed:
+        raise TickstatsError("\n".join(failed))
 
 
 def _check(

@@ -3,7 +3,7 @@
 import difflib
 import functools
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from tickstats._decode.format import Format
 from tickstats._decode.values import show
 from tickstats._ticks import MAX_INSTRUMENT_CHARS
 from tickstats_cli.kafka_options import topic_name
-from tickstats_cli.mapping_options import FORMAT_FLAGS, Command, topic_format
+from tickstats_cli.mapping_options import FORMAT_FLAGS, topic_format
+from tickstats_cli.parameters import Command, is_typed
 
 Table = dict[str, Any]
 
@@ -24,7 +25,7 @@ def config_option(command: Command) -> Command:
     """Adds --config to a command with `topic_format_options`, and passes `feeds` by topic."""
 
     @functools.wraps(command)
-    def with_feeds(*args: Any, config: list[Table], **given: Any) -> Any:
+    def with_feeds(config: list[Table], **given: Any) -> Any:
         context = click.get_current_context()
         feeds: dict[str, Format] = {}
         for number, table in enumerate(config, start=1):
@@ -36,7 +37,7 @@ def config_option(command: Command) -> Command:
                 cause = error.format_message()
                 raise click.UsageError(f"[[feed]] {number} of --config: {cause}") from None
             feeds[topic] = format
-        return command(*args, feeds=feeds, **given)
+        return command(feeds=feeds, **given)
 
     return click.option(
         "--config",
@@ -53,6 +54,18 @@ def all_topics(named: Collection[str], feeds: Collection[str]) -> tuple[str, ...
         click.get_current_context().get_parameter_source("topic") is ParameterSource.DEFAULT
     )
     return tuple(sorted({*feeds, *(() if feeds and is_default else named)}))
+
+
+def chosen_topics(named: Collection[str], feeds: Collection[str]) -> tuple[str, ...]:
+    """For a command that is given the service's --config: --topic picks among its feeds."""
+    return all_topics(named, () if is_typed("topic") else feeds)
+
+
+def only_format(topics: Sequence[str], feeds: dict[str, Format], usual: Format) -> Format:
+    if feeds and len(topics) > 1:
+        choices = " or ".join(topics)
+        raise click.UsageError(f"Say which feed the file is of, with --topic {choices}.")
+    return feeds.get(topics[0], usual)
 
 
 def _load(context: click.Context, _: click.Parameter, path: Path | None) -> list[Table]:

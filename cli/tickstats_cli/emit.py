@@ -8,7 +8,7 @@ from tickstats._client import Client
 from tickstats._emit import Emitter
 from tickstats._kafka.settings import KafkaSettings
 from tickstats_cli.kafka_options import kafka_options, require_brokers, topic_name
-from tickstats_cli.parameters import positive_duration_ms, whole_seconds_ms
+from tickstats_cli.parameters import POSITIVE_MS, WHOLE_SECONDS_MS
 from tickstats_cli.process import hide_secrets, stop_on_signal
 
 
@@ -18,10 +18,8 @@ from tickstats_cli.process import hide_secrets, stop_on_signal
 @click.option(
     "--topic", type=topic_name, required=True, metavar="NAME", help="The topic to write to."
 )
-@click.option("--bars", type=whole_seconds_ms, metavar="DURATION", help="Closed bars this long.")
-@click.option(
-    "--every", type=positive_duration_ms, metavar="DURATION", help="The figures this often."
-)
+@click.option("--bars", type=WHOLE_SECONDS_MS, help="Closed bars this long.")
+@click.option("--every", type=POSITIVE_MS, help="The figures this often.")
 @click.option("--window", metavar="DURATION", help="For --every.  [default: the service's]")
 @click.option(
     "--read-token",

@@ -3,7 +3,7 @@
 import functools
 import math
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, get_args
@@ -16,18 +16,18 @@ from tickstats._decode.protocol import Identity
 from tickstats._errors import TickstatsError
 from tickstats._files.options import Needs, ReadOptions, Style
 from tickstats_cli.mapping_options import mapping_options
+from tickstats_cli.parameters import Command, Parsed, together
 
 if TYPE_CHECKING:  # `tickstats demo` has these flags too, and loads Polars only for a file
     import polars as pl
 
-    from tickstats._files.recording import Recording
-
-Command = Callable[..., Any]
+    from tickstats._files.recording import Listener, Recording
 
 FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 
 
-def _timezone(name: str) -> str:
+def known_zone(name: str) -> str:
+    """To Polars, which reads a file's times."""
     if name != "UTC":
         from tickstats._files.times import is_timezone
 
@@ -58,10 +58,9 @@ def _speed(text: str) -> float:
 
 _timezone_option = click.option(
     "--timezone",
-    type=_timezone,
+    type=Parsed("ZONE", known_zone),
     default="UTC",
     show_default=True,
-    metavar="ZONE",
     help="The zone of times that have no offset.",
 )
 _dedupe_option = click.option(
@@ -70,11 +69,11 @@ _dedupe_option = click.option(
     help="Count only the first trade of each instrument with this field's value.",
 )
 LAYOUT_FLAGS = ("time_format", "decimal_mark", "encoding", "skip_bad")
-_LAYOUT_OPTIONS = (
+# The flags that a topic has no use for.
+layout_options = together(
     click.option(
         "--time-format",
-        type=_time_format,
-        metavar="FORMAT",
+        type=Parsed("FORMAT", _time_format),
         help="The strftime layout of the times, or of just their dates.",
     ),
     click.option(
@@ -84,8 +83,7 @@ _LAYOUT_OPTIONS = (
     ),
     click.option(
         "--encoding",
-        type=_encoding,
-        metavar="NAME",
+        type=Parsed("NAME", _encoding),
         help="For text that is not UTF-8, UTF-16 or UTF-32.",
     ),
     click.option("--skip-bad", is_flag=True, help="Count rows that cannot be read, and go on."),
@@ -99,10 +97,9 @@ sort_option = click.option(
 )
 speed_option = click.option(
     "--speed",
-    type=_speed,
+    type=Parsed("FACTOR", _speed),
     default="1",
     show_default=True,
-    metavar="FACTOR",
     help="How many times faster than it was recorded to replay the file.",
 )
 
@@ -111,35 +108,28 @@ def file_options(command: Command) -> Command:
     """Adds the mapping flags and those for reading a file, and passes `reading: ReadOptions`."""
 
     @functools.wraps(command)
-    def with_reading(*args: Any, format: Format, **given: Any) -> Any:
+    def with_reading(format: Format, **given: Any) -> Any:
         names = ("timezone", *LAYOUT_FLAGS)
         format = replace(format, dedupe=given.pop("dedupe"))
         reading = ReadOptions(format, **{name: given.pop(name) for name in names})
-        return command(*args, reading=reading, **given)
+        return command(reading=reading, **given)
 
     return mapping_options(_timezone_option(_dedupe_option(layout_options(with_reading))))
-
-
-def layout_options(command: Command) -> Command:
-    """The flags that a topic has no use for."""
-    for option in reversed(_LAYOUT_OPTIONS):
-        command = option(command)
-    return command
 
 
 @contextmanager
 def open_recording(
     file: str, reading: ReadOptions, needs: Needs, show_progress: bool
 ) -> Iterator["Recording"]:
-    """Notes go to standard error, and so does a progress bar if that is a terminal."""
-    from tickstats._files.recording import Listener, Recording
+    from tickstats._files.recording import Recording
 
     if needs is not Needs.TICKS:
         _refuse_idle_flags(reading.format)
-    with progress_bar(show_progress and sys.stderr.isatty()) as progress:
-        listener = Listener(lambda text: print(text, file=sys.stderr), progress)
-        with Recording(file, reading, needs, listener) as recording:
-            yield recording
+    with (
+        terminal(show_progress) as listener,
+        Recording(file, reading, needs, listener) as recording,
+    ):
+        yield recording
 
 
 def _refuse_idle_flags(format: Format) -> None:
@@ -149,7 +139,7 @@ def _refuse_idle_flags(format: Format) -> None:
         flag = "--buy-when" if flags.buy_when else "--signed-size"
         raise click.UsageError(
             f"This result has no sizes or sides, so {flag} would change nothing: leave it out."
-            " It is for publish and demo."
+            " It is for query, publish and demo."
         )
     amends = flags.cancel_when or (format.preset != OWN_FORMAT and format.mappings[0].cancel_when)
     if flags.trade_id and format.dedupe != "trade_id" and not amends:
@@ -160,21 +150,27 @@ def _refuse_idle_flags(format: Format) -> None:
 
 
 @contextmanager
-def progress_bar(is_shown: bool) -> Iterator[Callable[[int, float | None], None]]:
-    if not is_shown:
-        yield lambda rows, fraction: None
+def terminal(show_progress: bool) -> Iterator["Listener"]:
+    """Notes go to standard error, and so does a progress bar if that is a terminal."""
+    from tickstats._files.recording import Listener
+
+    def note(text: str) -> None:
+        print(text, file=sys.stderr)
+
+    if not (show_progress and sys.stderr.isatty()):
+        yield Listener(note, lambda rows, fraction: None)
         return
     from rich.console import Console
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("Reading", total=None)
-        yield lambda rows, fraction: bar.update(
-            task,
-            description=f"{rows:,} rows",
-            completed=fraction,
-            total=None if fraction is None else 1,
-        )
+
+        def progress(rows: int, fraction: float | None) -> None:
+            total = None if fraction is None else 1
+            bar.update(task, description=f"{rows:,} rows", completed=fraction, total=total)
+
+        yield Listener(note, progress)
 
 
 def print_result(

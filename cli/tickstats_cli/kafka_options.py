@@ -6,7 +6,6 @@ import logging
 import pkgutil
 import re
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +16,17 @@ from tickstats._clock import Clock
 from tickstats._interface import Settings
 from tickstats._kafka.clients import why_no_compiled_client
 from tickstats._kafka.settings import KafkaSettings, Tokens
-from tickstats_cli.parameters import TEXT_PER_LINE
+from tickstats_cli.parameters import Command, Decorator, Parsed, together
 from tickstats_cli.process import hide_secrets, without_secrets
 
-_OPTIONS = [
+_options = together(
     click.option("--brokers", metavar="HOST:PORT", help="Kafka brokers, separated by commas."),
     click.option(
         "-X",
         "--kafka-option",
         envvar="TICKSTATS_KAFKA_OPTION",
-        type=TEXT_PER_LINE,
+        type=Parsed("KEY=VALUE"),
         multiple=True,
-        metavar="KEY=VALUE",
         help="Any librdkafka setting. May be repeated.",
     ),
     click.option(
@@ -41,7 +39,7 @@ _OPTIONS = [
         metavar="MODULE:FUNCTION",
         help="A Python function that gives OAUTHBEARER tokens and their expiry.",
     ),
-]
+)
 # What clouds' generated files hold for Java and for the schema registry.
 _NOT_FOR_THE_CLIENT = re.compile(r"(schema\.registry|basic\.auth|bearer\.auth)\..*|.*serializer")
 _JAAS_LOGIN = re.compile(r"""\b(username|password)\s*=\s*(["'])(.*?)\2""")
@@ -58,7 +56,7 @@ _DEADLINES_MS = {
 logger = logging.getLogger("tickstats")
 
 
-def kafka_options(command: Callable[..., None]) -> Callable[..., None]:
+def kafka_options(command: Command) -> Command:
     """Hands the command `kafka`: checked KafkaSettings, or None when no brokers were named."""
 
     @functools.wraps(command)
@@ -86,10 +84,7 @@ def kafka_options(command: Callable[..., None]) -> Callable[..., None]:
                 ) from None
         command(kafka=kafka, **others)
 
-    decorated: Callable[..., None] = with_settings
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return _options(with_settings)
 
 
 def require_brokers(kafka: KafkaSettings | None) -> KafkaSettings:
@@ -107,7 +102,7 @@ def why_python_lane(kafka: KafkaSettings, settings: Settings) -> str:
     return problem
 
 
-def topics_option(help_text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def topics_option(help_text: str) -> Decorator:
     return click.option(
         "--topic",
         type=topic_name,

@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any, get_args
@@ -16,57 +15,62 @@ from tickstats._decode.protocol import Identity
 from tickstats._decode.registry.client import RegistrySettings
 from tickstats._decode.times import NS_PER_UNIT
 from tickstats._decode.values import DECIMAL_TEXT, show
-from tickstats_cli.parameters import TEXT_PER_LINE
+from tickstats_cli.parameters import Command, Parsed, together
 from tickstats_cli.process import hide_secrets
 
-Command = Callable[..., Any]
+
+def _field(text: str) -> tuple[str, str]:
+    name, _, path = text.partition("=")
+    name = "amount" if name == "price" else name
+    if name not in FIELD_NAMES or not path:
+        raise ValueError(
+            f"{show(text)} is not NAME=PATH, with NAME one of {', '.join(FIELD_NAMES)}"
+        )
+    return name, path
 
 
-def _parse_fields(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+def _condition(text: str) -> Condition:
+    left, equals, value = text.partition("=")
+    path = left.removesuffix("!")
+    if not equals or not path or path[-1] in "<>" or value.startswith("="):
+        raise ValueError(f"{show(text)} is not PATH=VALUE or PATH!=VALUE")
+    return Condition(path, (value,), negated=path != left)
+
+
+def _equality(text: str) -> Condition:
+    if not re.fullmatch(r"[^=]*[^=!<>]=(?!=).*", text):
+        raise ValueError(f"{show(text)} is not PATH=VALUE")
+    return _condition(text)
+
+
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{show(name)} is not a time zone such as America/New_York") from None
+
+
+def _scale(text: str) -> Decimal:
+    if not (len(text) <= 40 and DECIMAL_TEXT.fullmatch(text) and 1e-30 <= float(text) <= 1e30):
+        raise ValueError(f"{show(text)} is not a number from 1e-30 to 1e30, such as 0.01")
+    return Decimal(text).normalize()
+
+
+def _one_path_each(_: object, __: object, fields: tuple[tuple[str, str], ...]) -> dict[str, str]:
     paths: dict[str, str] = {}
-    for text in texts:
-        name, _equals, path = text.partition("=")
-        name = "amount" if name == "price" else name
-        if name not in FIELD_NAMES or not path:
-            names = ", ".join(FIELD_NAMES)
-            raise click.BadParameter(f"{show(text)} is not NAME=PATH, with NAME one of {names}")
+    for name, path in fields:
         if paths.setdefault(name, path) != path:
             raise click.BadParameter(f"{name} is given twice")
     return paths
 
 
-def _parse_conditions(
-    _: click.Context, __: click.Parameter, texts: tuple[str, ...]
-) -> tuple[Condition, ...]:
-    conditions = []
-    for text in texts:
-        left, equals, value = text.partition("=")
-        path = left.removesuffix("!")
-        if not equals or not path or path[-1] in "<>" or value.startswith("="):
-            raise click.BadParameter(f"{show(text)} is not PATH=VALUE or PATH!=VALUE")
-        conditions.append(Condition(path, (value,), negated=path != left))
-    return tuple(conditions)
-
-
-def _parse_tests(
-    context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
-) -> tuple[Condition, ...]:
-    for text in texts:
-        if not re.fullmatch(r"[^=]*[^=!<>]=(?!=).*", text):
-            raise click.BadParameter(f"{show(text)} is not PATH=VALUE")
-    return _parse_conditions(context, parameter, texts)
-
-
-def _parse_buy(
-    context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]
-) -> Condition | None:
-    tests = _parse_tests(context, parameter, texts)
+def _one_condition(_: object, __: object, tests: tuple[Condition, ...]) -> Condition | None:
     if len({test.path for test in tests}) > 1:
         raise click.BadParameter("when it is repeated, each must have the same PATH")
     return Condition(tests[0].path, tuple(test.values[0] for test in tests)) if tests else None
 
 
-def _one_preset(_: click.Context, __: click.Parameter, names: tuple[str, ...]) -> str:
+def _one_preset(_: object, __: object, names: tuple[str, ...]) -> str:
     if len(set(names)) > 1:
         raise click.BadParameter(
             f"{' and '.join(dict.fromkeys(names))} cannot both apply to every topic."
@@ -75,24 +79,7 @@ def _one_preset(_: click.Context, __: click.Parameter, names: tuple[str, ...]) -
     return names[0]
 
 
-def _parse_zone(_: click.Context, __: click.Parameter, name: str | None) -> ZoneInfo | None:
-    try:
-        return None if name is None else ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise click.BadParameter(
-            f"{show(name)} is not a time zone such as America/New_York"
-        ) from None
-
-
-def _parse_scale(_: click.Context, __: click.Parameter, text: str | None) -> Decimal | None:
-    if text is None:
-        return None
-    if not (len(text) <= 40 and DECIMAL_TEXT.fullmatch(text) and 1e-30 <= float(text) <= 1e30):
-        raise click.BadParameter(f"{show(text)} is not a number from 1e-30 to 1e30, such as 0.01")
-    return Decimal(text).normalize()
-
-
-_MAPPING_OPTIONS = (
+_mapping_options = together(
     click.option(
         "--format",
         type=click.Choice(list(PRESETS)),
@@ -104,19 +91,16 @@ _MAPPING_OPTIONS = (
     ),
     click.option(
         "--field",
-        type=TEXT_PER_LINE,
+        type=Parsed("NAME=PATH", _field),
         multiple=True,
-        metavar="NAME=PATH",
-        callback=_parse_fields,
+        callback=_one_path_each,
         help=f"Where a field is. NAME is one of {', '.join(FIELD_NAMES)}. Repeatable.",
     ),
     click.option("--each", metavar="PATH", help="Where the trades are in a message."),
     click.option(
         "--where",
-        type=TEXT_PER_LINE,
+        type=Parsed("PATH=VALUE", _condition),
         multiple=True,
-        metavar="PATH=VALUE",
-        callback=_parse_conditions,
         help="Keep only such trades; PATH!=VALUE leaves them out. Repeatable; all must hold.",
     ),
     click.option(
@@ -126,16 +110,14 @@ _MAPPING_OPTIONS = (
     ),
     click.option(
         "--price-scale",
-        metavar="FACTOR",
-        callback=_parse_scale,
+        type=Parsed("FACTOR", _scale),
         help="Multiplies each price: 0.01 for a feed in cents.",
     ),
     click.option(
         "--buy-when",
-        type=TEXT_PER_LINE,
+        type=Parsed("PATH=VALUE", _equality),
         multiple=True,
-        metavar="PATH=VALUE",
-        callback=_parse_buy,
+        callback=_one_condition,
         help="The aggressor bought where this holds, and sold where PATH has another value.",
     ),
     click.option(
@@ -145,19 +127,16 @@ _MAPPING_OPTIONS = (
     ),
     click.option(
         "--cancel-when",
-        type=TEXT_PER_LINE,
+        type=Parsed("PATH=VALUE", _equality),
         multiple=True,
-        metavar="PATH=VALUE",
-        callback=_parse_tests,
         help="Such a message cancels the trade that its fields name. Repeatable; any will do.",
     ),
 )
 
-_TOPIC_OPTIONS = (
+_topic_options = together(
     click.option(
         "--timezone",
-        metavar="ZONE",
-        callback=_parse_zone,
+        type=Parsed("ZONE", _zone),
         help="The zone of times that have no offset.  [default: they are refused]",
     ),
     click.option(
@@ -169,9 +148,8 @@ _TOPIC_OPTIONS = (
     click.option(
         "--schema-registry-setting",
         envvar="TICKSTATS_SCHEMA_REGISTRY_SETTING",
-        type=TEXT_PER_LINE,
+        type=Parsed("KEY=VALUE"),
         multiple=True,
-        metavar="KEY=VALUE",
         help="A setting of the registry's client, such as ssl.ca.location. Repeatable.",
     ),
     click.option(
@@ -191,39 +169,28 @@ FORMAT_FLAGS = (*_MAPPING_FLAGS, "timezone", "schema_registry", "schema_registry
 
 def mapping_options(command: Command) -> Command:
     """Adds the mapping flags, and passes them as `format: Format`. Paths are not yet checked."""
-    return _with_format(command, _MAPPING_OPTIONS, _MAPPING_FLAGS, _mapping_format)
 
-
-def topic_format_options(command: Command) -> Command:
-    """The mapping flags and those that only a topic has, passed as a checked `format: Format`."""
-    return _with_format(command, _MAPPING_OPTIONS + _TOPIC_OPTIONS, FORMAT_FLAGS, topic_format)
-
-
-def file_or_topic_format_options(command: Command) -> Command:
-    """The same for a command whose FILE, if given, may have columns in place of paths."""
-    return _with_format(
-        command,
-        _MAPPING_OPTIONS + _TOPIC_OPTIONS,
-        FORMAT_FLAGS,
-        lambda given: topic_format(given, has_paths=not click.get_current_context().params["file"]),
-    )
-
-
-def _with_format(
-    command: Command,
-    options: tuple[Callable[[Command], Command], ...],
-    names: tuple[str, ...],
-    build: Callable[[dict[str, Any]], Format],
-) -> Command:
     @functools.wraps(command)
-    def with_format(*args: Any, **given: Any) -> Any:
-        format = build({name: given.pop(name) for name in names})
-        return command(*args, format=format, **given)
+    def with_format(**given: Any) -> Any:
+        format = _mapping_format({name: given.pop(name) for name in _MAPPING_FLAGS})
+        return command(format=format, **given)
 
-    decorated: Command = with_format
-    for option in reversed(options):
-        decorated = option(decorated)
-    return decorated
+    return _mapping_options(with_format)
+
+
+def topic_format_options(command: Command, *, may_read_table: bool = False) -> Command:
+    """The same with the flags that only a topic has, and with the paths checked.
+
+    `may_read_table`: the command's FILE, if it is given, may have columns in place of paths.
+    """
+
+    @functools.wraps(command)
+    def with_format(**given: Any) -> Any:
+        flags = {name: given.pop(name) for name in FORMAT_FLAGS}
+        format = topic_format(flags, has_paths=not (may_read_table and given["file"]))
+        return command(format=format, **given)
+
+    return _mapping_options(_topic_options(with_format))
 
 
 def _mapping_format(given: dict[str, Any]) -> Format:
@@ -239,9 +206,16 @@ def topic_format(given: dict[str, Any], *, has_paths: bool = True) -> Format:
     """From the parsed values of FORMAT_FLAGS."""
     format = _mapping_format(given)
     if has_paths:
-        check_paths(format)
-    if given["dedupe"] == "trade_id" and format.preset != OWN_FORMAT:
-        _require_trade_id(format)
+        try:
+            format.decoder()
+        except ValueError as error:
+            raise click.UsageError(str(error)) from None
+    lacks_id = any(mapping.trade_id is None for mapping in format.mappings)
+    if given["dedupe"] == "trade_id" and format.preset != OWN_FORMAT and lacks_id:
+        raise click.UsageError(
+            f"--dedupe trade_id: {format.preset} sends no trade id;"
+            " name one with --field trade_id=PATH"
+        )
     registry = _registry(given["schema_registry"], given["schema_registry_setting"])
     return replace(format, dedupe=given["dedupe"], registry=registry, timezone=given["timezone"])
 
@@ -257,19 +231,3 @@ def _registry(urls: str | None, settings: tuple[str, ...]) -> RegistrySettings |
         raise click.UsageError(f"--schema-registry: {error}") from None
     hide_secrets(registry.secrets)
     return registry
-
-
-def _require_trade_id(format: Format) -> None:
-    if any(mapping.trade_id is None for mapping in format.mappings):
-        raise click.UsageError(
-            f"--dedupe trade_id: {format.preset} sends no trade id;"
-            " name one with --field trade_id=PATH"
-        )
-
-
-def check_paths(format: Format) -> None:
-    """For commands that read messages, where a path is dotted rather than a column's name."""
-    try:
-        format.decoder()
-    except ValueError as error:
-        raise click.UsageError(str(error)) from None

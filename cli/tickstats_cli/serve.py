@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import ssl
-from collections.abc import Callable
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
@@ -20,12 +19,11 @@ from tickstats._units import format_duration
 from tickstats_api.server import listen
 from tickstats_cli.config import all_topics, config_option
 from tickstats_cli.kafka_options import kafka_options, topics_option
-from tickstats_cli.mapping_options import Command, topic_format_options
-from tickstats_cli.parameters import BYTES, DURATION_MS, PORT
+from tickstats_cli.mapping_options import topic_format_options
+from tickstats_cli.parameters import BYTES, DURATION_MS, MAX_RETAIN_MS, PORT, Decorator
 from tickstats_cli.process import configure_logs, hide_secrets
 from tickstats_cli.service import Plan, run_service, url_of
 
-MAX_RETAIN_MS = 900_000
 _HOUR_MS = 3_600_000
 MAX_HISTORY_MS = 7 * 24 * _HOUR_MS
 # The longest day has 25 hours, and the previous close lies before it.
@@ -37,7 +35,7 @@ _PEM_FILE = click.Path(exists=True, dir_okay=False)
 logger = logging.getLogger("tickstats")
 
 
-def _duration(flag: str, default: str | None, text: str) -> Callable[[Command], Command]:
+def _duration(flag: str, default: str | None, text: str) -> Decorator:
     return click.option(flag, type=DURATION_MS, default=default, help=text)
 
 

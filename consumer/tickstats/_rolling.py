@@ -1,4 +1,8 @@
-"""Rolling count, sum, min and max, a row at a time."""
+"""Rolling count, sum, min and max, a row at a time.
+
+The command's arithmetic, in `_files/rolling`, cannot serve here. It needs a block of rows to be
+quick, where a caller may be waiting on a live feed, and it takes neither datetimes nor decimals.
+"""
 
 import math
 from collections import deque

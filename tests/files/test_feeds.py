@@ -1,6 +1,7 @@
 """Presets, sides, ids, cancels and corrections: a file is read as the service reads a topic."""
 
 import json
+import os
 import random
 import subprocess
 from decimal import Decimal
@@ -13,6 +14,7 @@ from tests.files.test_replay import START_MS, command, play, records
 from tickstats._decode.format import Format
 from tickstats._decode.mapping import Condition, Mapping
 from tickstats._decode.protocol import LooseRecord
+from tickstats._files import spool
 from tickstats._ticks import Amendment, Tick
 
 
@@ -172,6 +174,20 @@ def test_a_table_may_spell_our_own_columns_in_any_case(write):
 def test_an_id_that_recurs_loses_only_its_latest_trade(run):
     messages = [own(1, 5), own(1, 6, 86_400_000), *[own(1, None, 86_400_009, action="cancel")] * 2]
     assert figures(run("summarize", lines(messages))) == [("A", "1", "5")]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_is_named_when_the_trades_have_to_wait(run, monkeypatch):
+    monkeypatch.setattr(spool, "TemporaryFile", lambda: open("/dev/full", "wb"))  # noqa: SIM115
+    outcome = run("summarize", lines([own(1, 5), own(1, action="cancel")]))
+    assert "No space left on device. Set TMPDIR" in outcome.refusal
+
+
+@pytest.mark.parametrize("zone", ["Europe/Paris", "+01:00"])
+def test_json_takes_every_zone_that_a_table_takes(run, zone):
+    times = ["2024-01-01 01:00:00", "2024-01-01T00:01:00Z"]
+    text = lines([{"time": time, "price": 1} for time in times])
+    assert [row[2] for row in run("rolling", text, f"--timezone={zone}").rows] == ["1", "2"]
 
 
 def test_a_where_does_not_hide_the_cancels(run):

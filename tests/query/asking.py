@@ -9,8 +9,7 @@ from click.testing import CliRunner
 from tests.support.memory_log import MemoryClient, MemoryReader
 from tickstats._files.recording import Listener
 from tickstats._interface import Offsets, Settings
-from tickstats._query.question import Question
-from tickstats._query.rows import Rows
+from tickstats._query.rows import Question, Rows
 from tickstats._query.tape import Tape
 from tickstats._query.topic import read_topics
 from tickstats_cli.query import query

@@ -17,6 +17,10 @@ SMALL = "instrument,timestamp,price,size\n" + "".join(
 )
 
 
+def as_lines(events):
+    return "".join(json.dumps(message_of(one)) + "\n" for one in events)
+
+
 def some_events(seed):
     pick, events, trades = random.Random(seed), [], []
     disorder_ms, time_ms = [0, 3_000, 200_000][seed % 3], START
@@ -41,7 +45,7 @@ def recorded(request, write, small_blocks, monkeypatch):
     monkeypatch.setattr(tape, "_PLAYED_AT_ONCE", 7)
     monkeypatch.setattr(rows, "_ROWS_AT_ONCE", 200)
     events = some_events(request.param)
-    path = write("".join(json.dumps(message_of(one)) + "\n" for one in events), "ticks.jsonl")
+    path = write(as_lines(events), "ticks.jsonl")
     return (path, "--dedupe", "trade_id"), amended(events, dedupe=True)
 
 
@@ -123,12 +127,29 @@ def test_a_feed_of_the_services_config_reads_the_file(write):
         assert [(r["instrument"], r["count"]) for r in command_rows(*flags, *names)] == [("X:A", 1)]
 
 
+def test_a_cancel_reaches_back_as_far_as_in_the_service(write):
+    events = [Trade("A", 1, START, trade_id=7), Trade("A", 2, START + 1)]
+    path = write(as_lines([*events, Amend("A", START + 60_001, 7)]), "ticks.jsonl")
+    config = write('window = "2m"\n', "service.toml")
+    assert "match no trade: 1, the first at line 3" in command(path).stderr
+    for flags, count in [((), 2), (("--retain", "60001ms"), 1), (("--config", config), 1)]:
+        assert command_rows(path, *flags)[0]["count"] == count
+
+
+def test_a_cancel_without_an_id_names_the_corrected_price(write):
+    events = [Trade("A", 1, START, trade_id=7), Trade("A", 2, START), Amend("A", START, 7, 5)]
+    cancel = {"action": "cancel", "instrument": "A", "timestamp": START, "amount": 5}
+    path = write(as_lines(events) + json.dumps(cancel), "ticks.jsonl")
+    assert [tick["price"] for tick in command_rows(path, "--ticks")] == [2]
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
         (("--bars", "1m", "--ticks"), "choose one"),
         (("--bars", "1.5s"), "whole number of seconds"),
         (("--every", "0s"), "more than 0"),
+        (("--timezone", "Factory"), "not a time zone"),
         (("--window", "session"), "needs --session"),
         (("--from", "1", "--window", "1s"), "choose one"),
         (("--brokers", "127.0.0.1:1"), "not for a FILE"),

@@ -1,17 +1,20 @@
 """A recording's cancels and corrections: as the service knows them, and applied to its trades."""
 
 import math
-import pickle
-from collections import defaultdict
-from collections.abc import Generator, Hashable, Iterable, Iterator
+import sys
+from collections.abc import Generator, Iterable
+from contextlib import closing
 from dataclasses import dataclass
-from tempfile import TemporaryFile
 
+import numpy as np
 import polars as pl
 
+from tickstats._decode.protocol import Decoded
 from tickstats._decode.times import NS_PER_MS
 from tickstats._errors import TickstatsError
-from tickstats._ticks import Amendment
+from tickstats._files.spool import Spool
+from tickstats._service.amendments import Edits, Search, Sought
+from tickstats._ticks import Amendment, Ticks
 
 MAX_AMENDMENTS = 1_000_000
 
@@ -38,87 +41,71 @@ def split(events: pl.DataFrame) -> tuple[pl.DataFrame, list[Placed]]:
     return events.filter(pl.col("action").is_null()), placed
 
 
-@dataclass(slots=True)
-class _Trade:
-    number: int
-    time_ms: int
-    price: float | None  # None once it is cancelled
-    new_size: float | None = None
+@dataclass
+class _Line(Sought):
+    line: int
 
 
 def amended(
-    batches: Iterable[pl.DataFrame | None],
+    batches: Iterable[pl.DataFrame | None], retain_ms: int
 ) -> Generator[pl.DataFrame | None, None, list[int]]:
     """The trades that stand, as corrected. Returns the lines that matched no trade.
 
     The last line may cancel the first, so the trades wait in a temporary file.
     """
-    amendments: list[Placed] = []
-    kinds, count = [], 0
-    with TemporaryFile() as spool:
+    sought: list[_Line] = []
+    count = 0
+    with closing(Spool[pl.DataFrame]()) as spool:
         for events in batches:
             if events is not None:
                 trades, placed = split(events)
-                amendments += [(line, count + before, each) for line, before, each in placed]
-                if len(amendments) > MAX_AMENDMENTS:
+                for line, before, each in placed:
+                    to_ms = each.timestamp_ms
+                    sought.append(_Line(count + before, each, to_ms - retain_ms, to_ms, line))
+                if len(sought) > MAX_AMENDMENTS:
                     raise TickstatsError(f"has over {MAX_AMENDMENTS:,} cancels and corrections")
-                kinds.append(trades.schema["instrument"])
-                trades = trades.with_row_index("number", count).cast({"instrument": pl.String})
-                pickle.dump(trades, spool)
+                kind = trades.schema["instrument"]
+                spool.add(trades.with_row_index("number", count).cast({"instrument": pl.String}))
                 count += len(trades)
             yield None
-
-        def spooled() -> Iterator[pl.DataFrame]:
-            spool.seek(0)
-            return (pickle.load(spool) for _ in kinds)
-
-        changed, unmatched = _changed(spooled() if amendments else (), amendments)
-        changes = pl.DataFrame(
-            [(trade.number, trade.price, trade.new_size) for trade in changed],
-            {"number": pl.UInt32, "price": pl.Float64, "new_size": pl.Float64},
-            orient="row",
-        ).with_columns(is_changed=True)
-        for trades, kind in zip(spooled(), kinds, strict=True):
+        changes, unmatched = _search(spool if sought else (), sought)
+        for trades in spool:
             trades = trades.join(changes, "number", "left", maintain_order="left")
-            value = pl.when("is_changed").then("price").otherwise("value")
-            trades = trades.with_columns(pl.col("instrument").cast(kind), value=value)
+            trades = trades.filter(pl.col("is_cancelled").ne_missing(True)).with_columns(
+                pl.col("instrument").cast(kind), value=pl.coalesce("price", "value")
+            )
             if "size" in trades:
                 trades = trades.with_columns(size=pl.coalesce("new_size", "size"))
-            if len(trades := trades.drop_nulls("value")):
-                yield trades.drop("number", "price", "new_size", "is_changed")
+            if len(trades):
+                yield trades.drop(changes.columns)
     return unmatched
 
 
-def _changed(
-    batches: Iterable[pl.DataFrame], amendments: list[Placed]
-) -> tuple[list[_Trade], list[int]]:
-    """The trades that were amended, and the lines that matched no trade."""
-    ids = pl.Series([each.trade_id for *_, each in amendments], dtype=pl.String).implode()
-    times_ms = pl.Series([each.timestamp_ms for *_, each in amendments], dtype=pl.Int64).implode()
-    known: dict[Hashable, list[_Trade]] = defaultdict(list)
+def _search(batches: Iterable[pl.DataFrame], sought: list[_Line]) -> tuple[pl.DataFrame, list[int]]:
+    """By the service's own rules: what becomes of which trades, and the lines that match none."""
+    ids = pl.Series([one.amendment.trade_id for one in sought], dtype=pl.String).implode()
+    times_ms = pl.Series([one.to_ms for one in sought], dtype=pl.Int64).implode()
+    search = Search(sought, Edits(), dedupes=False, limit=sys.maxsize)
     for trades in batches:
         trade_id = pl.col("trade_id") if "trade_id" in trades else pl.lit(None, pl.String)
         time_ms = pl.col("time_ns") // NS_PER_MS
-        trades = trades.filter(trade_id.is_in(ids) | time_ms.is_in(times_ms))
-        for number, name, its_id, its_ms, price in trades.select(
-            "number", "instrument", trade_id, time_ms, "value"
-        ).rows():
-            known[name, its_id].append(trade := _Trade(number, its_ms, price))
-            known[name, its_ms, price].append(trade)
-    changed: dict[int, _Trade] = {}
-    unmatched = []
-    for line, before, each in amendments:
-        name, its_ms = each.instrument, each.timestamp_ms
-        key = (name, each.trade_id) if each.trade_id else (name, its_ms, each.price)
-        found = [trade for trade in known[key] if trade.number < before and trade.time_ms <= its_ms]
-        if not found:
-            unmatched.append(line)
-        # Ids recur from day to day, so it is the latest. Without an id it is one tick.
-        latest_ms = max((trade.time_ms for trade in found), default=None)
-        for trade in found if each.trade_id else found[:1]:
-            if trade.time_ms == latest_ms and trade.price is not None:
-                changed[trade.number], trade.price = trade, each.new_price
-                trade.new_size = trade.new_size if each.new_size is None else each.new_size
-                if each.new_trade_id not in (None, each.trade_id):
-                    known[name, each.new_trade_id].append(trade)
-    return list(changed.values()), unmatched
+        named = trades.filter(trade_id.is_in(ids) | time_ms.is_in(times_ms))
+        names, prices, stamps_ms, trade_ids, numbers = named.select(
+            "instrument", "value", time_ms, trade_id, "number"
+        )
+        ticks = Ticks(
+            names.to_list(), prices.to_numpy(), stamps_ms.to_numpy(), np.zeros(len(named))
+        )
+        search.consider(Decoded(ticks, trade_ids=trade_ids.to_list()), numbers.to_numpy())
+    edits, unmatched = search.decide(one.from_ms for one in sought)
+    changes = pl.DataFrame(
+        [(trade.position, one.is_cancelled, one.price, one.size) for trade, one in edits.items()],
+        {
+            "number": pl.UInt32,
+            "is_cancelled": pl.Boolean,
+            "price": pl.Float64,
+            "new_size": pl.Float64,
+        },
+        orient="row",
+    )
+    return changes, [one.line for one in unmatched]

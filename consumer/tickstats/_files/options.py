@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import Literal
 
 from tickstats._decode.format import Format
+from tickstats._engine.gaps import FOREVER_MS
 
 DecimalMark = Literal[".", ","]
 Style = Literal["table", "csv", "json"]
@@ -27,3 +28,4 @@ class ReadOptions:
     decimal_mark: DecimalMark | None = None
     encoding: str | None = None
     skip_bad: bool = False
+    retain_ms: int = FOREVER_MS  # how long before its own time an amendment's trade may lie

@@ -11,6 +11,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from tickstats._decode.times import NS_PER_MS
+from tickstats._engine.dedupe import SeenTicks
 from tickstats._errors import TickstatsError
 from tickstats._files.amendments import amended
 from tickstats._files.columns import MAX_LISTED_COLUMNS, Roles, words
@@ -108,7 +110,7 @@ class Recording:
         return _in_time_order(batches) if sort else batches
 
     def _amended(self, batches: Iterable[pl.DataFrame | None]) -> Iterator[pl.DataFrame | None]:
-        if unmatched := (yield from amended(batches)):
+        if unmatched := (yield from amended(batches, self._options.retain_ms)):
             first = self.place(unmatched[0])
             self.note(f"amendments that match no trade: {len(unmatched):,}, the first at {first}")
 
@@ -128,17 +130,15 @@ class Recording:
     ) -> Iterator[pl.DataFrame | None]:
         field = "trade_id" if self._options.format.dedupe == "trade_id" else "time_ns"
         key = pl.concat_str(pl.col("instrument").to_physical(), field, separator=" ")
-        seen: set[str] = set()
+        seen = SeenTicks()
         for events in batches:
             if events is not None:
                 counts = pl.lit(is_valid(events["value"].to_numpy()))
                 counts &= pl.col("action").is_null() if "action" in events else True
-                is_repeat = np.zeros(len(events), np.bool_)
-                for row, text in enumerate(events.select(pl.when(counts).then(key)).to_series()):
-                    if text in seen:
-                        is_repeat[row] = True
-                    elif text is not None:
-                        seen.add(text)
+                keys = events.select(pl.when(counts).then(key)).to_series().to_list()
+                # Nothing expires here, so one time serves a whole batch.
+                times_ms = np.full(len(keys), events["time_ns"][0] // NS_PER_MS)
+                is_repeat = ~seen.firsts(keys, times_ms)[0]
                 self.repeats.update(events["instrument"].filter(is_repeat))
                 events = None if is_repeat.all() else events.filter(~is_repeat)
             yield events

@@ -7,7 +7,7 @@ from tickstats._decode.times import NS_PER_MS
 from tickstats._engine.batch import Batch
 from tickstats._engine.gaps import FOREVER_MS
 from tickstats._files.recording import Recording
-from tickstats._query.question import Cover, Question
+from tickstats._query.rows import Cover, Question
 from tickstats._query.tape import Tape
 
 

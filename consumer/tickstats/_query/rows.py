@@ -1,4 +1,4 @@
-"""A tape's ticks as rows, by the engine's summaries and figures.
+"""What a query asks, and the rows that answer it, by the engine's summaries and figures.
 
 Time is cut into panes wherever a window or a bar has an edge. Each pane's ticks are merged once,
 into a cell for each instrument. A bar is one cell, and a window is a run of panes:
@@ -9,8 +9,9 @@ into a cell for each instrument. A bar is one cell, and a window is a run of pan
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,13 +19,51 @@ import polars as pl
 from tickstats._engine import summaries
 from tickstats._engine.figures import BAR_FIGURES, FIGURES, Figure
 from tickstats._engine.gaps import FOREVER_MS
-from tickstats._query.question import Cover, Question
+from tickstats._engine.span import Session
 from tickstats._query.tape import Tape
 from tickstats._ticks import Floats, Ints
 
 # Making a frame and printing it costs as much for one row as for thousands.
 _ROWS_AT_ONCE = 8_192
 _NO_INTS = np.empty(0, np.int64)
+
+
+class Cover(NamedTuple):
+    from_ms: int
+    to_ms: int
+    previous_ms: int  # how far back to look for the last tick before them
+    origin_ms: int = 0  # of bars
+    closed_ms: int = FOREVER_MS  # Bars that end by then are closed.
+
+
+@dataclass(frozen=True)
+class Question:
+    kind: Literal["figures", "every", "bars", "ticks"] = "figures"
+    step_ms: int = 0  # between steps, or a bar's length
+    instruments: tuple[str, ...] = ()  # none: all that have ticks
+    window: int | Session | None = None  # None: all time
+    as_of_ms: int | None = None
+    from_ms: int | None = None  # the first step, or else the old edge in place of a window's
+    history_ms: int | None = None
+
+    @property
+    def looks_back(self) -> bool:
+        return self.kind in ("figures", "every")
+
+    def cover(self, as_of_ms: int) -> Cover:
+        from_ms, origin_ms, first_ms = -FOREVER_MS, 0, as_of_ms
+        if self.kind == "every":
+            if self.from_ms is not None and isinstance(self.window, int):
+                from_ms, first_ms = self.from_ms - self.window, self.from_ms
+        elif self.from_ms is not None:
+            from_ms = self.from_ms
+        elif isinstance(self.window, Session):
+            from_ms = origin_ms = self.window.start_ms(as_of_ms)
+        elif self.window is not None:
+            from_ms = as_of_ms - self.window
+        kept_ms = -FOREVER_MS if self.history_ms is None else first_ms - self.history_ms
+        previous_ms = min(kept_ms, from_ms) if self.looks_back else from_ms
+        return Cover(from_ms, as_of_ms, previous_ms, origin_ms)
 
 
 class _Cells(NamedTuple):

@@ -21,7 +21,7 @@ from tickstats._engine.gaps import FOREVER_MS, Cause
 from tickstats._engine.span import MINUTE_MS, SECOND_MS
 from tickstats._errors import TickstatsError
 from tickstats._files.recording import Listener
-from tickstats._query.question import Cover, Question
+from tickstats._query.rows import Cover, Question
 from tickstats._query.stopped import PATIENCE_S, StoppedClock, StoppedLog
 from tickstats._query.tape import Tape
 from tickstats._service.consumer import Consumer

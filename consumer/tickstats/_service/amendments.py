@@ -8,7 +8,7 @@ import dataclasses
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -33,16 +33,23 @@ class Edit(NamedTuple):
 
 
 @dataclass(order=True)
-class Pending:
+class Sought:
     """An amendment whose trade has not been found yet."""
 
     position: int  # It can only mean a tick before this.
     amendment: Amendment = field(compare=False)
-    unmatched: Reject = field(compare=False)
-    since: Instant | None = field(compare=False)
     # Where the trade may still be.
     from_ms: int = field(compare=False)
     to_ms: int = field(compare=False)
+
+
+@dataclass
+class Pending(Sought):
+    unmatched: Reject = field(compare=False)
+    since: Instant | None = field(compare=False)
+
+
+S = TypeVar("S", bound=Sought)
 
 
 class Candidate(NamedTuple):
@@ -110,22 +117,19 @@ class Edits:
 _UNEDITED = Edit()
 
 
-class Matches(NamedTuple):
-    changes: dict[Candidate, Edit]
-    unmatched: list[Pending]
-
-
-class Search:
+class Search(Generic[S]):
     """Collects from re-read records the ticks that some amendments may mean, and then decides."""
 
-    def __init__(self, pending: Sequence[Pending], edits: Edits, *, dedupes: bool) -> None:
+    def __init__(
+        self, pending: Sequence[S], edits: Edits, *, dedupes: bool, limit: int = _MAX_CANDIDATES
+    ) -> None:
         self._pending = pending
         self._edits = edits
         self._dedupes = dedupes
         self._wanted: defaultdict[str, set[str | int]] = defaultdict(set)  # ids and timestamps
         for one in pending:
             self._wanted[one.amendment.instrument].add(_key_of(one.amendment))
-        self._candidates: deque[Candidate] = deque(maxlen=_MAX_CANDIDATES)
+        self._candidates: deque[Candidate] = deque(maxlen=limit)
 
     def consider(self, decoded: Decoded, positions: Ints) -> None:
         ticks, wanted, trade_ids = decoded.ticks, self._wanted, decoded.trade_ids or ()
@@ -138,30 +142,30 @@ class Search:
                 price = ticks.prices.item(row)
                 self._candidates.append(Candidate(position, name, timestamp_ms, price, trade_id))
 
-    def decide(self, from_ms: Iterable[int]) -> Matches:
-        """`from_ms` says for each amendment how far back its trade has been sought."""
+    def decide(self, from_ms: Iterable[int]) -> tuple[dict[Candidate, Edit], list[S]]:
+        """The changes, and the unmatched. `from_ms` says how far back each has been sought."""
         edits = {one: self._edits.get(one.position, one.timestamp_ms) for one in self._candidates}
         known_as: defaultdict[tuple[str, str | int | None], list[Candidate]] = defaultdict(list)
         for one, edit in sorted(edits.items()):
             if not edit.is_duplicate:
                 for key in (one.trade_id, one.timestamp_ms, *edit.later_ids):
                     known_as[one.instrument, key].append(one)
-        matches = Matches({}, [])
+        changes, unmatched = {}, []
         for pending, earliest_ms in zip(self._pending, from_ms, strict=True):
             amendment = pending.amendment
             named = known_as[amendment.instrument, _key_of(amendment)]
             earlier = [one for one in named if one.position < pending.position]
             if not (meant := self._meant(pending, earliest_ms, earlier, edits)):
-                matches.unmatched.append(pending)
+                unmatched.append(pending)
             for one in meant:
                 if (edit := _amended(edits[one], amendment)) != edits[one]:
-                    matches.changes[one] = edits[one] = edit
+                    changes[one] = edits[one] = edit
                 if amendment.new_trade_id:
                     known_as[one.instrument, amendment.new_trade_id].append(one)
-        return matches
+        return changes, unmatched
 
     def _meant(
-        self, pending: Pending, from_ms: int, named: list[Candidate], edits: dict[Candidate, Edit]
+        self, pending: Sought, from_ms: int, named: list[Candidate], edits: dict[Candidate, Edit]
     ) -> list[Candidate]:
         if pending.amendment.trade_id is None:
             # Always the first, cancelled or not, so that a second such cancel changes nothing.

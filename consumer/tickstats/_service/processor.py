@@ -119,7 +119,7 @@ class Processor:
             from_ms = to_ms - (0 if amendment.trade_id is None else self._settings.span.retain_ms)
             if is_history:
                 to_ms = min(to_ms, self._engine.read_from_ms(progress.source) - 1)
-            pending = Pending(position, amendment, unmatched, since, from_ms, to_ms)
+            pending = Pending(position, amendment, from_ms, to_ms, unmatched, since)
             self._rereads.amend(progress.source, pending)
         if decoded.skipped:
             outcomes.counts[Outcome.SKIPPED] += decoded.skipped
