@@ -190,6 +190,13 @@ def test_json_takes_every_zone_that_a_table_takes(run, zone):
     assert [row[2] for row in run("rolling", text, f"--timezone={zone}").rows] == ["1", "2"]
 
 
+def test_our_own_messages_may_each_call_the_price_by_either_name(run):
+    prices = [{"amount": 4}, {"price": 8}, {"amount": 9}]
+    text = lines([{"instrument": "A", "timestamp": T + at} | one for at, one in enumerate(prices)])
+    assert figures(run("summarize", text)) == [("A", "3", "7")]
+    assert [row[2:4] for row in run("query", text, "--ticks").rows] == [[p, ""] for p in "489"]
+
+
 def test_a_where_does_not_hide_the_cancels(run):
     text = lines([own(1, 5, type="trade"), own(2, 7, 1, type="trade"), own(1, type="bust")])
     for flags in (["--where=type=trade"], []):

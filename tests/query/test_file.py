@@ -138,7 +138,7 @@ def test_a_cancel_reaches_back_as_far_as_in_the_service(write):
 
 def test_a_cancel_without_an_id_names_the_corrected_price(write):
     events = [Trade("A", 1, START, trade_id=7), Trade("A", 2, START), Amend("A", START, 7, 5)]
-    cancel = {"action": "cancel", "instrument": "A", "timestamp": START, "amount": 5}
+    cancel = {"action": "cancel", "instrument": "A", "timestamp": START, "price": 5}
     path = write(as_lines(events) + json.dumps(cancel), "ticks.jsonl")
     assert [tick["price"] for tick in command_rows(path, "--ticks")] == [2]
 

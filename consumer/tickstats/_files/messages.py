@@ -77,10 +77,8 @@ def json_table(
                 raise TickstatsError(f"no message has {show(flags.each)}{advice}")
             if not kept:
                 return replace(no_rows(), advice=sample.advice)
-            roles = _usual_roles(kept, sample, with_size)
-            named = {role: roles.header[at] for role, at in roles.positions.items()}
-            fields = [({} if flags.trade_id else {"trade_id": "trade_id"}) | named]
-            notes = roles.notes
+            roles, named = _usual_roles(kept, sample, with_size)
+            fields, notes = [named], roles.notes
         notes += unmatched_paths(sample.texts, Format(preset, _without_absent(flags)))
         paths = map(partial(paths_to_read, options=options, with_size=with_size), mappings, fields)
         splitter = _Splitter(list(zip(mappings, paths, strict=True)), with_size)
@@ -146,11 +144,19 @@ def _from_first_kept(
     return batches, []
 
 
-def _usual_roles(texts: list[bytes], sample: _Sample, with_size: bool) -> Roles:
+def _usual_roles(
+    texts: list[bytes], sample: _Sample, with_size: bool
+) -> tuple[Roles, dict[str, str]]:
     """Treats the kept trades' keys, and the paths that were typed, as the columns of a table."""
     flags = sample.format.flags
     typed = _given(flags)
     trades, keys = kept_trades(texts, _without_absent(flags))
+    fields = {} if flags.trade_id else {"trade_id": "trade_id"}
+    # In our own format each producer may call the price either, so neither is then the size.
+    is_ours = not typed and {"instrument", "timestamp", "price", "amount"} <= set(keys)
+    if is_ours and not any("price" in trade and "amount" in trade for trade in trades):
+        keys.remove("amount")
+        fields["other_price"] = "amount"
     header = list(dict.fromkeys([*keys, *typed.values()]))
     check_width(len(header))
     paths = {
@@ -182,7 +188,7 @@ def _usual_roles(texts: list[bytes], sample: _Sample, with_size: bool) -> Roles:
         raise stuck(f"no key names the price; {show(price)} may be any number")
     if mixture := unsettled_mixture(trades, price, flags):
         raise TickstatsError(f"{mixture}{sample.advice() or f'. {mixture.remedy}'}")
-    return roles
+    return roles, fields | {role: header[at] for role, at in roles.positions.items()}
 
 
 def _is_all(price: str, trades: list[Leaves], sample: _Sample) -> bool:

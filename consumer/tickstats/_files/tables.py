@@ -81,6 +81,8 @@ def combined(cells: pl.DataFrame) -> pl.DataFrame:
     scopes = [name for name in cells.columns if name.startswith("scope ")]
     if "exact_size" in cells:
         cells = cells.with_columns(size=pl.coalesce(pl.col("exact_size").replace("", None), "size"))
+    if "other_price" in cells:
+        cells = cells.with_columns(amount=pl.coalesce("amount", "other_price"))
     for role in _CORRECTED:
         if f"correct {role}" in cells and "action" in cells:
             usual = pl.col(role) if role in cells else None
@@ -91,7 +93,7 @@ def combined(cells: pl.DataFrame) -> pl.DataFrame:
             scoped = pl.concat_str(*scopes, text, separator=":", ignore_nulls=True)
             is_given = ~text.str.to_lowercase().is_in(MISSING)
             cells = cells.with_columns(pl.when(is_given).then(scoped).alias(role))
-    return cells.select(pl.exclude("exact_size", "^(scope|correct) .*$"))
+    return cells.select(pl.exclude("exact_size", "other_price", "^(scope|correct) .*$"))
 
 
 class Selection:
