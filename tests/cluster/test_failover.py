@@ -173,7 +173,7 @@ def test_a_reassignment(cluster, audited):
 def test_only_the_partition_of_a_failed_broker_lags(cluster, serve, fail, reason):
     traffic = Traffic(cluster, 3, cluster.create_topic([[1], [2], [3]]))
     traffic.send()
-    service = serve(*traffic.flags, *WINDOW, "--max-lag", "2s")
+    service = serve(*traffic.flags, *WINDOW, "--max-lag", "2s", "-Xdebug=broker")
     getattr(cluster.brokers[2], fail)()
     wait_refusing(service, f"partition 1 of topic '{traffic.topic}' {reason}")
     late = serve(*traffic.flags, *WINDOW, "--max-lag", "2s", ready=False)
@@ -184,6 +184,10 @@ def test_only_the_partition_of_a_failed_broker_lags(cluster, serve, fail, reason
 
     wait_until(lambda: states(service) == ["live", "lagging", "live"], 5)
     wait_until(lambda: states(late) == ["live", "replaying", "live"], 5)
+    attempts = service.log().count("Connecting to ")
+    time.sleep(3)  # The measurement itself.
+    assert attempts > 0
+    assert service.log().count("Connecting to ") - attempts <= 3 * 15
     cluster.mend()
     traffic.send([Trade("IBM.N", 1, now_ms(), partition=1)])
     for one in (service, late):

@@ -14,7 +14,7 @@ import pytest
 from tests.support.manual import code_blocks
 from tests.support.ports import free_port
 from tests.support.service import Server, Service
-from tests.support.tools import find_program
+from tests.support.tools import ROOT, find_program
 
 # This environment and the `kafka` fixture stand in for these steps.
 SET_UP = ("1. Install tickstats", "2. Start Kafka")
@@ -86,3 +86,11 @@ def test_the_librarys_example_passes_its_own_assertions(page):
     example = next(block.text for block in code_blocks(page) if block.language == "python")
     assert "assert " in example
     exec(example, {})
+
+
+def test_the_readmes_lead_over_exact_windows_is_that_over_the_fastest():
+    readme, measured = ((ROOT / page).read_text() for page in ("README.md", "docs/performance.md"))
+    (claim,) = re.findall(r"^\|.*exact window.*\|(.*)\|$", readme, re.MULTILINE)
+    ratios = re.findall(r"÷ the faster of Deephaven and csp \| ([\d.]+)", measured)
+    least = min(map(float, re.findall(r"([\d.]+) times", claim)))
+    assert list(map(float, ratios)) == [pytest.approx(least, abs=0.051)]

@@ -1,6 +1,7 @@
 """Kafka as the service's log: its readers and look-ups, and slow or dead connections."""
 
 import contextlib
+import re
 import time
 
 import pytest
@@ -13,6 +14,7 @@ from tests.support.traffic import Traffic, plain_producer, wait_refusing
 from tests.support.waiting import wait_until
 from tickstats._clock import Clock
 from tickstats._compiled import IS_USABLE
+from tickstats._kafka import reader as readers
 from tickstats._kafka.admin import TopicPlan
 from tickstats._kafka.log import KafkaLog
 from tickstats._kafka.reader import MAX_BATCH_BYTES
@@ -103,6 +105,45 @@ def test_a_batch_is_bounded_by_bytes(kafka, open_log):
     assert max(batch.record_count() for batch in batches) == MAX_BATCH_BYTES // 300_000
 
 
+def readers_settings(service):
+    """What librdkafka says that each client that fetches was given, under `-X debug=conf`."""
+    found = {}
+    for client, name, value in re.findall(r"#(consumer-\d+)\].* ([\w.]+) = (.*)", service.log()):
+        found.setdefault(client, {})[name] = value
+    return [settings for settings in found.values() if "isolation.level" in settings]
+
+
+@pytest.mark.parametrize(
+    ("memory", "expected"),
+    [("200MB", (200_000, 4_000, 20_000)), ("64GB", (2_000_000, 32_000, 100_000))],
+)
+def test_fetches_and_their_queue_follow_the_memory_limit(traffic, serve, memory, expected):
+    traffic.send()
+    service = serve(*traffic.flags, "--memory", memory, "-Xdebug=conf")
+    names = ("fetch.max.bytes", "queued.max.messages.kbytes", "queued.min.messages")
+    limits = [[int(one.get(name, 0)) for name in names] for one in readers_settings(service)]
+    assert all(map(all, limits)), "a reader is left with librdkafka's own limits"
+    assert tuple(map(max, zip(*limits, strict=True))) == expected
+
+
+def test_a_lookup_waits_longer_for_storage_that_gives_up_on_a_short_fetch(
+    kafka, open_log, monkeypatch
+):
+    """A stand-in for the tiered storage of Kafka 3.6 and 3.7."""
+
+    class Remote(readers.PythonClient):
+        def __init__(self, config, topic_count):
+            super().__init__(config, topic_count)
+            if config["fetch.wait.max.ms"] < 1_000:
+                self.start = self.stop = lambda partitions: None
+
+    monkeypatch.setattr(readers, "PythonClient", Remote)
+    monkeypatch.setattr(readers, "_SILENCE_MS", 500)
+    (partition,) = fill(kafka, [5])
+    with open_log(partition.topic)[0].lookup() as lookup:
+        assert [r.offset() for r in lookup.read({partition: range(1, 4)})[partition]] == [1, 2, 3]
+
+
 def test_a_reader_carries_on_with_a_new_client(kafka, open_log):
     (partition,) = fill(kafka, [500])
     log, _ = open_log(partition.topic)
@@ -148,7 +189,7 @@ def test_slow_responses_are_no_outage_and_reconnecting_backs_off(serve):
     with contextlib.closing(Relay(("127.0.0.1", port), ("127.0.0.1", kafka.port))) as relay, kafka:
         traffic = Traffic(kafka)
         traffic.send(1_000, oldest_ms=90_000)
-        relay.delay_s = 0.5
+        relay.delay_s = 0.6  # so that a look-up by a new client takes more than 3 s
         service = serve("--brokers", f"127.0.0.1:{port}", "--topic", traffic.topic, ready=False)
         traffic.check(service, timeout=40)
         connections = relay.connections
