@@ -116,7 +116,7 @@ def _rfc_3339_ns(parts: re.Match[str], zone: tzinfo | None) -> int:
         raise BadField(f"{show(parts[0])} names a day that does not exist") from None
     minute_s = days * 86_400 + int(hour) * 3_600 + int(minute) * 60
     if offset:
-        offset_s = _offset_s(offset)
+        offset_s = read_offset_s(offset)
     elif zone:
         offset_s = _zone_s(minute_s, zone)
     else:
@@ -125,7 +125,7 @@ def _rfc_3339_ns(parts: re.Match[str], zone: tzinfo | None) -> int:
     return seconds * 10**9 + (int(fraction[:9].ljust(9, "0")) if fraction else 0)
 
 
-def _offset_s(offset: str) -> int:
+def read_offset_s(offset: str) -> int:
     if len(offset) == 1:
         return 0
     seconds = int(offset[1:3]) * 3_600 + int(offset[3:].lstrip(":") or 0) * 60
@@ -181,7 +181,7 @@ def _uniform_rfc_3339(column: list[str], zone: tzinfo | None) -> Ints | None:
         return None
     local_ns = np.array(local_times, "datetime64[ns]").view(np.int64)
     if first[6] or not zone:
-        return local_ns - _offset_s(first[6]) * 10**9
+        return local_ns - read_offset_s(first[6]) * 10**9
     # No zone changes its clocks twice in a day.
     earliest_s, latest_s = int(local_ns.min()) // 10**9, int(local_ns.max()) // 10**9
     offset_s = _zone_s(earliest_s, zone)

@@ -17,6 +17,7 @@ from tickstats._service.amendments import Edits, Search, Sought
 from tickstats._ticks import Amendment, Ticks
 
 MAX_AMENDMENTS = 1_000_000
+_CHANGES = pl.Schema({"number": pl.UInt32, "is_cancelled": bool, "price": float, "new_size": float})
 
 # As a decoder gives them: the line, how many trades precede it, and the amendment.
 Placed = tuple[int, int, Amendment]
@@ -98,14 +99,5 @@ def _search(batches: Iterable[pl.DataFrame], sought: list[_Line]) -> tuple[pl.Da
         )
         search.consider(Decoded(ticks, trade_ids=trade_ids.to_list()), numbers.to_numpy())
     edits, unmatched = search.decide(one.from_ms for one in sought)
-    changes = pl.DataFrame(
-        [(trade.position, one.is_cancelled, one.price, one.size) for trade, one in edits.items()],
-        {
-            "number": pl.UInt32,
-            "is_cancelled": pl.Boolean,
-            "price": pl.Float64,
-            "new_size": pl.Float64,
-        },
-        orient="row",
-    )
-    return changes, [one.line for one in unmatched]
+    rows = [(trade.position, one.is_cancelled, one.price, one.size) for trade, one in edits.items()]
+    return pl.DataFrame(rows, _CHANGES, orient="row"), [one.line for one in unmatched]

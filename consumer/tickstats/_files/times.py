@@ -1,7 +1,7 @@
 """Works out from a sample how a file spells its times, then reads them as epoch nanoseconds."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from itertools import pairwise
@@ -13,6 +13,7 @@ from tickstats._decode.times import (
     NS_PER_UNIT,
     UNIT_LIMITS,
     TimeUnit,
+    read_offset_s,
     uniform_epochs_ns,
     unit_of,
 )
@@ -306,12 +307,13 @@ def _read_written(texts: pl.Series, date_layouts: Sequence[str], timezone: str) 
     """Null for text that is no time, or that the zone's clocks skipped or showed twice."""
     parts = texts.str.extract_groups(_INSTANT).struct.unnest()
     days = {text: _day(text, date_layouts) for text in parts["date"].drop_nulls().unique()}
-    offsets_s = {zone: _offset_s(zone) for zone in parts["zone"].drop_nulls().unique()}
+    zones = parts["zone"].drop_nulls().unique()
+    offsets_s = {zone: read_offset_s(re.sub("UTC|GMT", "", zone) or "Z") for zone in zones}
 
     def number(name: str) -> pl.Expr:
         return pl.col(name).cast(pl.Int64).fill_null(0)
 
-    def look_up(name: str, table: dict[str, int | None]) -> pl.Expr:
+    def look_up(name: str, table: Mapping[str, int | None]) -> pl.Expr:
         return pl.col(name).replace_strict(table, default=None, return_dtype=pl.Int64)
 
     hour: pl.Expr = pl.when(number("hour") < 24).then(number("hour"))
@@ -363,8 +365,3 @@ def is_timezone(name: str) -> bool:
     except pl.exceptions.PolarsError:
         return False
     return bool(name)
-
-
-def _offset_s(zone: str) -> int | None:
-    digits = re.sub(r"\D", "", zone).ljust(4, "0")
-    return (int(digits[:2]) * 3_600 + int(digits[2:]) * 60) * (-1 if "-" in zone else 1)
