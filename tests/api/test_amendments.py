@@ -69,7 +69,7 @@ def test_a_burst_of_cancels_shares_its_reads_of_the_log(api):
     moves, client = [], api.service._consumer._log
     make_reader = client.reader
 
-    def reader(background):
+    def reader(background, prepare):
         made = make_reader(background)
         assign = made.assign
         made.assign = lambda offsets: (moves.append(offsets), assign(offsets))

@@ -40,7 +40,7 @@ class CountingClient(MemoryClient):
         self.readers.append(MemoryReader(log, False))  # Its surveys want one.
         self.lowest_offset = float("inf")
 
-    def reader(self, background=False):
+    def reader(self, background=False, prepare=None):
         reader = super().reader(background)
         assign = reader.assign
 

@@ -90,7 +90,7 @@ class SlowClient(MemoryClient):
             return survey
         return None
 
-    def reader(self, background=False):
+    def reader(self, background=False, prepare=None):
         reader = super().reader(background)
         reader.choose = lambda all: [
             p for p in all if self.is_prompt or self._random.random() < 0.7

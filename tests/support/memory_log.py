@@ -163,7 +163,7 @@ class MemoryClient:
             raise LogError(OUTAGE)
         return contextlib.nullcontext(self._log)
 
-    def reader(self, background=False):
+    def reader(self, background=False, prepare=None):
         self.readers.append(MemoryReader(self._log, background))
         return self.readers[-1]
 

@@ -120,6 +120,7 @@ cdef class Run:
     cdef Store store
     cdef Entry* entries
     cdef Py_ssize_t count
+    cdef public object scanned  # what its decoder made of it beforehand
 
     def __len__(self):
         return self.count

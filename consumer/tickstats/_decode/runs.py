@@ -4,6 +4,7 @@ The compiled scanner takes the messages that it fully understands. Each of the o
 Python decoder, and keeps its place in the order.
 """
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from types import SimpleNamespace
@@ -31,6 +32,7 @@ class RunDecoder:
         self._general, self._reading = general, reading
         self._scale = mappings[0].price_scale if mappings else None
         self._scanner = None
+        self._scanning = threading.Lock()
         if _compiled.IS_USABLE and mappings:
             with suppress(OverflowError, UnicodeError):  # Only the scanner has these limits.
                 self._scanner = _compiled.extension.Scanner(_plan(mappings, reading))
@@ -38,13 +40,19 @@ class RunDecoder:
     def decode(self, records: Sequence[Record]) -> Decoded:
         return self.decode_until(records, lambda record: False)[0]
 
+    def scan_ahead(self, records: Sequence[Record]) -> None:
+        """On any thread, and mostly without the GIL. The run keeps the result for `decode`."""
+        if self._scanner and isinstance(records, _compiled.extension.Run):
+            records.scanned = self._columns(self._scanner, records)
+
     def decode_until(
         self, records: Sequence[Record], is_marker: Callable[[Record], bool]
     ) -> tuple[Decoded, int | None]:
         """Up to the first marker, whose place it gives too. A marker has no value."""
         if self._scanner and isinstance(records, _compiled.extension.Run):
             marker = next((at for at in records.without_value() if is_marker(records[at])), None)
-            return self._scan(self._scanner, records[:marker]), marker
+            run = records if marker is None else records[:marker]
+            return self._scan(self._scanner, run), marker
         values, marker = [record.value() for record in records], None
         if not all(values):
             empty = (place for place, value in enumerate(values) if value is None)
@@ -55,7 +63,8 @@ class RunDecoder:
     def _scan(
         self, scanner: "_compiled.extension.Scanner", run: "_compiled.extension.Run"
     ) -> Decoded:
-        scanned, left = self._columns(scanner, run)
+        scanned, left = run.scanned or self._columns(scanner, run)
+        run.scanned = None  # The caller may change what it is given.
         if not len(left):
             return scanned
         records = [run[place] for place in left.tolist()]
@@ -69,9 +78,9 @@ class RunDecoder:
     def _columns(
         self, scanner: "_compiled.extension.Scanner", run: "_compiled.extension.Run"
     ) -> tuple[Decoded, Any]:
-        names, prices, times_ms, sizes, sides, places, identities, ids, skipped, left = (
-            scanner.scan(run)
-        )
+        with self._scanning:
+            columns = scanner.scan(run)
+        names, prices, times_ms, sizes, sides, places, identities, ids, skipped, left = columns
         prices = prices if self._scale is None else scale_prices(prices, self._scale)
         # Nobody changes these lists, and the engine reads the packed ones without unpacking them.
         ticks = Ticks(cast(list[str], names), prices, times_ms, sizes)

@@ -182,6 +182,7 @@ class Engine:
         for tier in self._tiers:
             if tier.has_enough_to_fold:
                 tier.fold_some()
+            if tier.has_enough_to_fold:
                 return False
         start_ms = self.oldest_second_ms(now_ms) // SECOND_MS * SECOND_MS
         if start_ms == self._tidy_at_ms:

@@ -20,7 +20,7 @@ from tickstats._ticks import Floats, Ints, Mask
 FOLD_EVERY_TICKS = 8_192
 _MAX_UNJOINED_BATCHES = 256
 # One round folds the fullest few buckets' ticks, and those of further buckets that have enough.
-_FEW_BUCKETS, _MAX_BUCKETS, _ENOUGH_TICKS = 4, 32, 64
+_FEW_BUCKETS, _MAX_BUCKETS, _ENOUGH_TICKS = 4, 16, 64
 # Past this many loose ticks, any number is enough.
 _MAX_LOOSE_TICKS = 65_536
 # What a loose tick takes, and may take once it is folded.
@@ -77,7 +77,10 @@ class Tier:
         self._loose_ticks += len(ticks)
         self._ticks_since_fold += len(ticks)
         self._is_settled = False
-        if self._ticks_since_fold >= FOLD_EVERY_TICKS or len(self._loose) > _MAX_UNJOINED_BATCHES:
+        # Folding is left to the next `expire` if one comes soon, so that batches take an even time.
+        self.has_enough_to_fold |= self._ticks_since_fold >= FOLD_EVERY_TICKS
+        is_overdue = self._ticks_since_fold >= 2 * FOLD_EVERY_TICKS
+        if is_overdue or len(self._loose) > _MAX_UNJOINED_BATCHES:
             self.fold_some()
 
     def settle(self) -> None:

@@ -8,8 +8,9 @@ import contextlib
 import ctypes
 import functools
 import logging
+import queue
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
 from itertools import groupby
 from typing import Any, NamedTuple, Protocol, cast
@@ -19,11 +20,13 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from tickstats import _compiled
 from tickstats._decode.protocol import Record
 from tickstats._kafka.settings import CLIENT_LOG, Config
-from tickstats._service.log import Partition
+from tickstats._service.log import Partition, Prepare
 
 MAX_BATCH_BYTES = 1_000_000  # or one record, if that is larger
 _METADATA_TIMEOUT_S = 1
-_WORTH_A_THREAD = 500  # records
+# A backlog begins with a batch of this size, and ends with two in a row that are smaller.
+_BACKLOG_BYTES = 100_000
+_BACKLOG_WAIT_S = 0.002
 
 
 class Piece(NamedTuple):
@@ -34,10 +37,15 @@ class Piece(NamedTuple):
     nbytes: int = 0
     error: KafkaError | None = None
 
+    def fits(self, records: int, nbytes: int) -> bool:
+        return len(self.records) <= records and self.nbytes <= nbytes
+
 
 class Client(Protocol):
     """Its calls raise KafkaException once it has failed for good."""
 
+    @property
+    def is_behind(self) -> bool: ...
     def learn(self, topic: str) -> None: ...
     def start(self, offsets: Mapping[Partition, int]) -> None: ...
     def stop(self, partitions: Iterable[Partition]) -> None: ...
@@ -47,6 +55,8 @@ class Client(Protocol):
 
 
 class PythonClient:
+    is_behind = False  # It never works ahead, so a full batch is the only sign of a backlog.
+
     def __init__(self, config: Config, topic_count: int) -> None:
         self._consumer = Consumer(dict(config))
         self._run_key: Any = Message.partition if topic_count == 1 else _partition_of
@@ -169,10 +179,15 @@ _ON_LOG = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p, c_char_p)(_log)
 _ON_ERROR = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p, c_void_p)(lambda *_: None)
 
 
-class CompiledClient:
-    """In a backlog, a thread drains the next batch while the caller works on the last."""
+class _Drained(NamedTuple):
+    pieces: list[Piece]
+    positions: dict[Partition, int]  # just after those pieces, if they were asked for
 
-    def __init__(self, config: Config) -> None:
+
+class CompiledClient:
+    """In a backlog, a thread drains and prepares up to two batches ahead of the caller."""
+
+    def __init__(self, config: Config, prepare: Prepare | None) -> None:
         self._lib, self._drain = lib, _ = _librdkafka()
         problem, conf = ctypes.create_string_buffer(_ERROR_TEXT_BYTES), lib.rd_kafka_conf_new()
         # In a queue, log lines wait for our thread rather than calling Python from librdkafka's.
@@ -191,9 +206,18 @@ class CompiledClient:
         lib.rd_kafka_set_log_queue(self._handle, None)
         lib.rd_kafka_poll_set_consumer(self._handle)
         self._queue = lib.rd_kafka_queue_get_consumer(self._handle)
-        self._thread = ThreadPoolExecutor(1, "drain")
-        self._draining: Future[list[Piece]] | None = None
-        self._drained: list[Piece] = []
+        self._prepare = prepare
+        # From the thread, which ends with None or with its failure.
+        self._ahead: queue.Queue[_Drained | Exception | None] = queue.Queue(1)
+        self._is_draining = False
+        self._count = 0  # of the thread's next batch; 0 stops it
+        self._asked: list[Partition] = []  # whose positions it should add to that batch
+        self._positions: dict[Partition, int] = {}
+        self._drained: list[Piece] = []  # what it had ready when it was stopped
+
+    @property
+    def is_behind(self) -> bool:
+        return self._is_draining
 
     def learn(self, topic: str) -> None:
         lib, answer = self._lib, c_void_p()
@@ -220,19 +244,51 @@ class CompiledClient:
             self._check(self._lib.rd_kafka_incremental_unassign(self._handle, listed))
 
     def fetch(self, count: int, timeout_s: float) -> list[Piece]:
-        self._finish_draining()
+        self._count = count
+        if self._is_draining:
+            try:
+                pieces, positions = self._next_drained(timeout_s)
+            except queue.Empty:
+                return []
+            self._positions |= positions
+            return pieces
         pieces, self._drained = self._drained or self._take(count, timeout_s), []
-        records = sum([len(piece.records) for piece in pieces])
         # Records that turn out large must first lower the caller's count.
-        is_small = sum([piece.nbytes for piece in pieces]) <= 2 * MAX_BATCH_BYTES
-        if records >= _WORTH_A_THREAD and is_small:
-            self._draining = self._thread.submit(self._take, count, 0)
+        if _BACKLOG_BYTES <= _bytes_of(pieces) <= 2 * MAX_BATCH_BYTES:
+            self._is_draining = True
+            threading.Thread(target=self._drain_ahead, name="drain", daemon=True).start()
         return pieces
 
+    def _drain_ahead(self) -> None:
+        size = size_before = _BACKLOG_BYTES
+        try:
+            while max(size, size_before) >= _BACKLOG_BYTES and size <= 2 * MAX_BATCH_BYTES:
+                if not (count := self._count):
+                    break
+                pieces = self._take(count, _BACKLOG_WAIT_S)
+                asked, self._asked = self._asked, []
+                for piece in pieces:
+                    if self._prepare and piece.records:
+                        self._prepare(piece.records)
+                self._ahead.put(_Drained(pieces, self._read_positions(asked) if asked else {}))
+                size_before, size = size, _bytes_of(pieces)
+        except Exception as failure:
+            self._ahead.put(failure)
+        else:
+            self._ahead.put(None)
+
+    def _next_drained(self, timeout_s: float | None) -> _Drained:
+        drained = self._ahead.get(timeout=timeout_s)
+        self._is_draining = isinstance(drained, _Drained)
+        if isinstance(drained, Exception):
+            raise drained
+        return drained or _Drained([], {})
+
     def _finish_draining(self) -> None:
-        if draining := self._draining:
-            self._draining = None
-            self._drained = draining.result()
+        self._count = 0
+        while self._is_draining:
+            self._drained += self._next_drained(None).pieces
+        self._asked, self._positions = [], {}
 
     def _take(self, count: int, timeout_s: float) -> list[Piece]:
         pieces = []
@@ -246,16 +302,21 @@ class CompiledClient:
         return pieces
 
     def positions(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
-        self._finish_draining()
+        if self._is_draining:  # Waiting for the thread would hold up the caller's requests.
+            self._asked = list(partitions)
+            return self._positions
         # For these, librdkafka's positions are past records that nobody has seen yet.
         unseen = {piece.partition for piece in self._drained}
-        with self._listed(set(partitions) - unseen) as (listed, entries):
+        return self._read_positions(set(partitions) - unseen)
+
+    def _read_positions(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        with self._listed(partitions) as (listed, entries):
             if code := self._lib.rd_kafka_position(self._handle, listed):
                 raise KafkaException(KafkaError(code))
             return {partition: entry.offset for partition, entry in entries.items()}
 
     def close(self) -> None:
-        self._thread.shutdown()
+        self._finish_draining()
         self._lib.rd_kafka_consumer_close(self._handle)
         self._lib.rd_kafka_queue_destroy(self._queue)
         self._lib.rd_kafka_destroy(self._handle)
@@ -278,6 +339,10 @@ class CompiledClient:
             failure = KafkaError(self._lib.rd_kafka_error_code(error), text)
             self._lib.rd_kafka_error_destroy(error)
             raise KafkaException(failure)
+
+
+def _bytes_of(pieces: list[Piece]) -> int:
+    return sum([piece.nbytes for piece in pieces])
 
 
 def _spelt(value: object) -> bytes:

@@ -25,7 +25,7 @@ from tickstats._kafka.settings import (
     KafkaSettings,
     describe_topic_error,
 )
-from tickstats._service.log import End, Layout, LogError, Partition, Survey
+from tickstats._service.log import End, Layout, LogError, Partition, Prepare, Survey
 
 _CONFIG_EVERY_MS = 60_000
 _CLOSE_TIMEOUT_S = 1.0
@@ -78,10 +78,15 @@ class KafkaLog:
                 news.truncated, self._truncated = self._truncated, set()
         return news
 
-    def reader(self, background: bool = False) -> KafkaReader:
+    def reader(self, background: bool = False, prepare: Prepare | None = None) -> KafkaReader:
         limits = fetch_limits(self._max_bytes // 4 if background else self._max_bytes)
         reader = KafkaReader(
-            self.cluster, self._terms, limits, moves_often=background, compiled=self._compiled
+            self.cluster,
+            self._terms,
+            limits,
+            moves_often=background,
+            compiled=self._compiled,
+            prepare=prepare,
         )
         if not background:
             self._live = reader

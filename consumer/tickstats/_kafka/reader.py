@@ -14,7 +14,7 @@ from tickstats._decode.protocol import Record
 from tickstats._kafka.clients import MAX_BATCH_BYTES, Client, CompiledClient, Piece, PythonClient
 from tickstats._kafka.cluster import Cluster
 from tickstats._kafka.settings import Config, describe_topic_error
-from tickstats._service.log import Fetched, Incident, Loss, Partition
+from tickstats._service.log import Fetched, Incident, Loss, Partition, Prepare
 
 # A move waits for the fetch that is under way, so readers that move often keep their fetches short.
 # But some tiered storage gives up a remote read after that time: silence makes them wait longer.
@@ -115,6 +115,7 @@ class KafkaReader:
         moves_often: bool = False,
         committed: bool = True,
         compiled: bool = False,
+        prepare: Prepare | None = None,
     ) -> None:
         self.trails: dict[Partition, Trail] = {}
         self.at_end: set[Partition] = set()  # if it moves often: read to the end since their move
@@ -124,6 +125,7 @@ class KafkaReader:
         self._moves_often = moves_often
         self._committed = committed
         self._compiled = compiled
+        self._prepare = prepare
         self._consumer: Client | None = None
         self._opening: Future[Client] | None = None
         self._fetched: list[Piece] = []  # and not yet handed out
@@ -199,9 +201,10 @@ class KafkaReader:
     def _hand_out(self, limit: int) -> Fetched:
         pieces: list[Piece] = []
         spare_bytes = MAX_BATCH_BYTES
-        while self._fetched and limit and (not pieces or self._fetched[0].nbytes <= spare_bytes):
+        # A run that was fetched under a higher limit is rarely cut, as that wastes its preparation.
+        while self._fetched and (not pieces or self._fetched[0].fits(limit, spare_bytes)):
             piece = self._fetched.pop(0)
-            if len(piece.records) > limit:
+            if len(piece.records) > 2 * limit:
                 self._fetched.insert(0, piece._replace(records=piece.records[limit:]))
                 piece = piece._replace(records=piece.records[:limit])
             pieces.append(piece)
@@ -210,7 +213,8 @@ class KafkaReader:
         for partition, records, _, _ in pieces:
             if partition and records:
                 self.trails[partition].extend(records)
-        return Fetched([piece.records for piece in pieces if piece.records], incidents)
+        is_behind = bool(self._fetched or (self._consumer and self._consumer.is_behind))
+        return Fetched([piece.records for piece in pieces if piece.records], incidents, is_behind)
 
     def _incidents(self, pieces: list[Piece]) -> list[Incident]:
         incidents = []
@@ -281,7 +285,7 @@ class KafkaReader:
             try:
                 config = cluster.settings().consumer_config(defaults, required)
                 consumer = (
-                    CompiledClient(config)
+                    CompiledClient(config, self._prepare)
                     if self._compiled
                     else PythonClient(config, len(cluster.topics))
                 )

@@ -16,6 +16,7 @@ from tickstats._service.log import (
     LogError,
     Lookup,
     Partition,
+    Prepare,
     Reader,
     Survey,
 )
@@ -93,8 +94,8 @@ class StoppedLog:
         with self._log.lookup() as lookup:
             yield _Lookup(lookup, self.ends)
 
-    def reader(self, background: bool = False) -> Reader:
-        reader = self._readers.enter_context(closing(self._log.reader(background)))
+    def reader(self, background: bool = False, prepare: Prepare | None = None) -> Reader:
+        reader = self._readers.enter_context(closing(self._log.reader(background, prepare)))
         return _Reader(reader, self.ends, self._hear)
 
     def _hear(self, records: int) -> None:
@@ -161,4 +162,4 @@ class _Reader:
                 self._reader.unassign([partition])
             if run:
                 runs.append(run)
-        return Fetched(runs, fetched.incidents)
+        return fetched._replace(runs=runs)

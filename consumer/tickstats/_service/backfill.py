@@ -34,7 +34,8 @@ class Backfill:
         self._now = now
         self._lookups = lookups
         self._engine, self._processor, self._rereads = parts
-        self._scanner = Scanner(log, clock, _MAX_PARTITIONS_AT_ONCE)
+        prepare = functools.partial(self._processor.prepare, is_history=True)
+        self._scanner = Scanner(log, clock, _MAX_PARTITIONS_AT_ONCE, prepare)
         self._waiting: dict[Partition, tuple[Progress, int]] = {}
         self._unread: dict[Partition, range] = {}  # of those under way
         self._read_records = 0

@@ -71,7 +71,7 @@ class Consumer:
         )
         self._log = log
         self._hold_ms = hold_ms
-        self._reader = log.reader()
+        self._reader = log.reader(prepare=self.processor.prepare)
         self._batch_limit = MIN_BATCH
         self._lookups = lookups
         self._search: tuple[Future[dict[Partition, Start]], list[Progress], Instant] | None = None
@@ -106,7 +106,7 @@ class Consumer:
         if fetched is None:
             fetched = self._reader.take(self._batch_limit)
         count = fetched.record_count()
-        has_backlog = count >= self._batch_limit
+        has_backlog = fetched.is_behind or count >= self._batch_limit
         if not self.present.was_set_back:
             self._apply(fetched, now)
         took_s = self.clock.stopwatch_s() - began_s
@@ -124,8 +124,9 @@ class Consumer:
         is_busy |= self.rereads.step(self._replaying, with_minutes=has_time)
         if has_time and self.backfill.is_active:
             is_busy |= self.backfill.step()
-        self.is_busy = is_busy or bool(count or fetched.incidents)
-        return self.is_busy
+        is_busy |= bool(count or fetched.incidents)
+        self.is_busy = is_busy or has_backlog
+        return is_busy
 
     def _apply(self, fetched: Fetched, now: Instant) -> None:
         for run in fetched.runs:

@@ -76,9 +76,14 @@ class Incident(NamedTuple):
 class Fetched(NamedTuple):
     runs: Sequence[Sequence[Record]]  # each holds consecutive records of one partition
     incidents: Sequence[Incident] = ()
+    is_behind: bool = False  # More are on their way, even if there are none here.
 
     def record_count(self) -> int:
         return sum(map(len, self.runs))
+
+
+# A reader may call it with a run, on another thread, before it hands that run out.
+Prepare = Callable[[Sequence[Record]], None]
 
 
 class Reader(Protocol):
@@ -94,7 +99,7 @@ class Reader(Protocol):
     def unassign(self, partitions: Collection[Partition]) -> None: ...
 
     def take(self, limit: int) -> Fetched:
-        """At most `limit` records, and fewer if they are large."""
+        """At most `limit` records, or twice that if it has just fallen. Fewer if they are large."""
         ...
 
     def wait(self, limit: int, timeout_s: float) -> Fetched: ...
@@ -127,7 +132,7 @@ class Log(Protocol):
 
     def lookup(self) -> AbstractContextManager[Lookup]: ...
 
-    def reader(self, background: bool = False) -> Reader:
+    def reader(self, background: bool = False, prepare: Prepare | None = None) -> Reader:
         """Starts with no partitions. There is one live reader; `background` ones read the past."""
         ...
 

@@ -53,6 +53,10 @@ class Processor:
         self._rereads = rereads
         self._outcomes = outcomes
 
+    def prepare(self, run: Sequence[Record], *, is_history: bool = False) -> None:
+        """Does part of `take` beforehand. Any thread may call it."""
+        self.decoders[run[0].topic(), is_history].scan_ahead(run)
+
     def take(
         self, progress: Progress, records: Sequence[Record], now: Instant, *, is_history: bool
     ) -> Taken:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 
 from tickstats._clock import Clock
 from tickstats._decode.protocol import Record
-from tickstats._service.log import Log, Loss, Partition, Reader
+from tickstats._service.log import Log, Loss, Partition, Prepare, Reader
 from tickstats._service.records import not_yet_applied
 
 Job = Generator[bool, None, None]  # True: it has more to do at once.
@@ -69,11 +69,14 @@ class Cursor:
 
 
 class Scanner:
-    def __init__(self, log: Log, clock: Clock, max_jobs: int) -> None:
+    def __init__(
+        self, log: Log, clock: Clock, max_jobs: int, prepare: Prepare | None = None
+    ) -> None:
         self.jobs: dict[Partition, tuple[Job, Cursor]] = {}
         self._log = log
         self._clock = clock
         self._max_jobs = max_jobs
+        self._prepare = prepare
         self._reader: Reader | None = None  # made for the first job, as most services have none
         self._batch_limit = MIN_BATCH
 
@@ -81,7 +84,7 @@ class Scanner:
         return len(self.jobs) < self._max_jobs and partition not in self.jobs
 
     def start(self, partition: Partition, job: Callable[[Cursor], Job]) -> None:
-        self._reader = self._reader or self._log.reader(background=True)
+        self._reader = self._reader or self._log.reader(True, self._prepare)
         cursor = Cursor(self._reader, partition)
         self.jobs[partition] = job(cursor), cursor
         self._advance(partition)
