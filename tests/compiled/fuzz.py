@@ -70,7 +70,8 @@ def _fuzz(seconds, seed):
     count = scanned = 0
     while time.monotonic() < end_s:
         lanes, shape = random.choice(cases)
-        records = make_records(random, shape, 100, 0.95)
+        are_alike = random.random() < 0.5
+        records = make_records(random, shape, 100, 0.7 if are_alike else 0.95, are_alike)
         # Alone, a message ends where its allocation does, so the sanitizer sees any overrun.
         scanned += sum(lanes.scanned_share([record]) for record in records)
         lanes.compare(records)

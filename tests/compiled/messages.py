@@ -149,10 +149,13 @@ def damaged(random, text):
     return bytes(value)
 
 
-def make_records(random, shape, count, damaged_share):
-    records = []
+def make_records(random, shape, count, damaged_share, are_alike=False):
+    """Of messages that are alike, the scanner reads most by the shape of one before them."""
+    records, model = [], sound_message(random, shape)
     for _ in range(count):
-        text = sound_message(random, shape)
+        text = model if are_alike else sound_message(random, shape)
+        if are_alike and random.random() < 0.2:
+            text = f"[{text},{text}]"
         value = damaged(random, text) if random.random() < damaged_share else text.encode()
         key, time_ms = random.choice([b"K1", b"K2"]), T
         if random.random() < damaged_share / 8:

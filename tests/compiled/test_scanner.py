@@ -21,6 +21,7 @@ def test_the_lanes_agree_on_sound_and_damaged_messages(flags, dedupe):
         lanes.compare(sound)
         for _ in range(10):
             lanes.compare(make_records(random, FEEDS[flags], 50, 0.7))
+            lanes.compare(make_records(random, FEEDS[flags], 80, 0.5, are_alike=True))
 
 
 def test_decimals_of_up_to_15_digits_are_the_nearest_doubles():

@@ -1,121 +1,31 @@
 # Fills columns from the messages that it fully understands, and lists the others. It refuses
-# nothing. _decode/scanned.py describes the mappings to it, and the Python decoder is its reference.
+# nothing, and the Python decoder is its reference.
 
 cimport cython
-from libc.stdint cimport int8_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int8_t, int64_t, uint8_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcmp
 
 import numpy as np
 
 cdef enum:
-    # A mapping beyond these limits stays with the Python decoder.
-    MAX_STEPS = 8
-    MAX_VALUES = 24
-    MAX_TESTS = 8
-    MAX_SCOPES = 2
-    MAX_MAPPINGS = 8
-    WALK = -2  # in place of a step's key: go on from each item, if this is an array
+    PATIENCE = 8  # So many messages in a row must miss a shape before it is replaced.
 
-cdef enum Origin:
-    UNSET
-    TRADE
-    MESSAGE
-    RECORD_KEY
-    RECORD_TIME
-
-cdef enum Verdict:
-    NO
-    YES
-    UNSURE
+cdef enum:  # A trade's fields.
+    NAME, PRICE, TIME, SIZE, SIDE, TRADE_ID, FIRST_SCOPE
+    FIELD_COUNT = 8  # with MAX_SCOPES of those
 
 
-cdef struct Step:
-    int key
-    int index  # in an array; -1 if the key is no number
-
-
-cdef struct Path:
-    Origin origin
-    int length
-    Step[MAX_STEPS] steps
-
-
-cdef struct Test:
-    Path path
-    bint is_negated
-    int count
-    Node[MAX_VALUES] values
-
-
-cdef struct Tests:
-    int count
-    Test[MAX_TESTS] each
-
-
-cdef struct Mapping:
-    bint starts_search  # Those that follow it without this read the same trades.
-    Path route, sort_by
-    Tests message_tests, trade_tests, amendment_tests, side_tests
-    Path instrument, price, other_price, timestamp, size, exact_size, trade_id
-    Path[MAX_SCOPES] id_scopes
-    bint is_named, is_size_signed
-    uint64_t naming_keys
-    int64_t unit_ns
-
-
-cdef struct Row:
-    double price
-    double size
-    int64_t time_ms
-    int64_t place
-    int8_t side
+cdef struct Trade:
+    Mapping* mapping
+    Node* node
+    Node* fields[FIELD_COUNT]
+    bint may_use_key  # as its name
 
 
 cdef struct Found:
     Node* node
     Text id
-
-
-cdef dict ORIGINS = {
-    "TRADE": TRADE, "MESSAGE": MESSAGE, "RECORD_KEY": RECORD_KEY, "RECORD_TIME": RECORD_TIME
-}
-cdef Node ABSENT = Node(NOTHING, NO_KEY, NULL, 0, Text(NULL, 0))
-cdef Node UNREADABLE = Node(OBJECT, NO_KEY, NULL, 0, Text(NULL, 0))
-
-
-cdef inline Node* child(Node* node, Step step) noexcept nogil:
-    cdef Node* member = node + 1
-    if node.kind == OBJECT and node.keys >> step.key & 1:
-        while member.key != step.key:
-            member = member.after
-        return member
-    if node.kind != ARRAY or step.index < 0:
-        return &ABSENT
-    while member < node.after and step.index:
-        member, step.index = member.after, step.index - 1
-    return member if member < node.after else &ABSENT
-
-
-cdef inline Verdict is_listed(Test* test, Node* node) noexcept nogil:
-    cdef int place
-    if node.kind >= FRACTION:
-        return UNSURE
-    for place in range(test.count):
-        if test.values[place].kind == node.kind and are_equal(test.values[place].text, node.text):
-            return YES
-    return NO
-
-
-cdef inline Verdict holds(Test* test, Node* node) noexcept nogil:
-    """Of an array, any one item may match."""
-    cdef Verdict verdict = NO
-    cdef Node* item = node + 1
-    if node.kind != ARRAY:
-        verdict = is_listed(test, node)
-    while node.kind == ARRAY and item < node.after and verdict == NO:
-        verdict, item = is_listed(test, item), item.after
-    return UNSURE if verdict == UNSURE else YES if (verdict == YES) != test.is_negated else NO
 
 
 cdef int compare_ids(const void* left, const void* right) noexcept nogil:
@@ -137,113 +47,38 @@ cdef Text digits_of(int64_t number, char* end) noexcept nogil:
 
 
 @cython.final
-cdef class Columns:
-    cdef Texts names, trade_ids
-    cdef Identities identities
-    cdef Buffer rows, left
-    cdef Py_ssize_t count, skipped
-
-    def __cinit__(self):
-        self.names, self.trade_ids, self.identities = Texts(), Texts(), Identities()
-        self.rows, self.left = Buffer(), Buffer()
-
-    cdef void truncate(self, Py_ssize_t count) noexcept nogil:
-        self.count = count
-        self.names.truncate(count)
-        self.trade_ids.truncate(count)
-        self.identities.truncate(count)
-        self.rows.size = min(self.rows.size, count * <int>sizeof(Row))
-
-    cdef tuple arrays(self):
-        self.rows.check()
-        prices, sizes = np.empty(self.count), np.empty(self.count)
-        sides = np.empty(self.count, np.int8)
-        times_ms, places = np.empty(self.count, np.int64), np.empty(self.count, np.int64)
-        cdef double* price = <double*>start_of_array(prices, np.float64, self.count)
-        cdef double* size = <double*>start_of_array(sizes, np.float64, self.count)
-        cdef int8_t* side = <int8_t*>start_of_array(sides, np.int8, self.count)
-        cdef int64_t* time_ms = <int64_t*>start_of_array(times_ms, np.int64, self.count)
-        cdef int64_t* place = <int64_t*>start_of_array(places, np.int64, self.count)
-        cdef Row* rows = <Row*>self.rows.data
-        cdef Py_ssize_t at
-        for at in range(self.count):
-            price[at], size[at], side[at] = rows[at].price, rows[at].size, rows[at].side
-            time_ms[at], place[at] = rows[at].time_ms, rows[at].place
-        return prices, times_ms, sizes, sides, places
-
-
-@cython.final
 cdef class Scanner:
     """For one thread at a time. Raises OverflowError for mappings that it has no room for."""
 
     cdef Parser parser
-    cdef Mapping[MAX_MAPPINGS] mappings
-    cdef int mapping_count
-    cdef list texts  # keeps the bytes of the prefix and of the tests alive
+    cdef Mappings mappings
+    cdef bytes prefix_letters
     cdef Text prefix
     cdef Py_ssize_t max_message_bytes, max_name_bytes, max_id_bytes
     cdef bint is_by_time, is_by_id, needs_ids
+    # A recent message, or an item of one, and its trade with fields that point into the holes.
+    cdef Shape shape
+    cdef Trade shaped  # Without a mapping, there is none.
+    cdef bint is_shape_an_item
+    cdef int misses
     # Of the run and the message in hand.
     cdef Columns columns
     cdef Buffer found
     cdef Py_ssize_t place
     cdef Entry* entry
     cdef Node* message
+    cdef Trade trade  # the last that was read from its tree
     cdef Node record_key, record_time
     cdef char[20 + WORD] record_time_digits
 
     def __cinit__(self, plan):
-        self.parser, self.found, self.texts = Parser(), Buffer(), [padded(plan.prefix)]
-        self.prefix = Text(<bytes>self.texts[0], len(plan.prefix))
+        self.parser, self.found, self.shape = Parser(), Buffer(), Shape()
+        self.mappings = Mappings(plan.mappings, self.parser)
+        self.prefix_letters = padded(plan.prefix)
+        self.prefix = Text(self.prefix_letters, len(plan.prefix))
         self.max_message_bytes, self.max_name_bytes, self.max_id_bytes = plan.max_bytes
         self.is_by_time, self.is_by_id = plan.identity == "timestamp", plan.identity == "trade_id"
         self.needs_ids = self.is_by_id or plan.with_trade_ids
-        self.mapping_count = counted(plan.mappings, MAX_MAPPINGS)
-        for place, given in enumerate(plan.mappings):
-            self.set_mapping(&self.mappings[place], given)
-
-    cdef int set_mapping(self, Mapping* mapping, given) except -1:
-        mapping.starts_search, mapping.unit_ns = given.starts_search, given.unit_ns
-        mapping.is_named, mapping.is_size_signed = not given.naming_keys, given.is_size_signed
-        for name in given.naming_keys:
-            mapping.naming_keys |= <uint64_t>1 << self.parser.want(name)
-        self.set_path(&mapping.route, given.route)
-        self.set_path(&mapping.sort_by, given.sort_by)
-        self.set_path(&mapping.instrument, given.instrument)
-        self.set_path(&mapping.price, given.price)
-        self.set_path(&mapping.other_price, given.other_price)
-        self.set_path(&mapping.timestamp, given.timestamp)
-        self.set_path(&mapping.size, given.size)
-        self.set_path(&mapping.exact_size, given.exact_size)
-        self.set_path(&mapping.trade_id, given.trade_id)
-        for place in range(counted(given.id_scopes, MAX_SCOPES)):
-            self.set_path(&mapping.id_scopes[place], given.id_scopes[place])
-        self.set_tests(&mapping.message_tests, given.message_tests)
-        self.set_tests(&mapping.trade_tests, given.trade_tests)
-        self.set_tests(&mapping.amendment_tests, given.amendment_tests)
-        return self.set_tests(&mapping.side_tests, given.side_tests)
-
-    cdef int set_path(self, Path* path, given) except -1:
-        if given is not None:
-            origin, steps = given
-            path.origin = ORIGINS[origin]
-            path.length = counted(steps, MAX_STEPS)
-            for place, (key, index) in enumerate(steps):
-                path.steps[place] = Step(WALK if key is None else self.parser.want(key), index)
-        return 0
-
-    cdef int set_tests(self, Tests* tests, given) except -1:
-        cdef Test* test
-        tests.count = counted(given, MAX_TESTS)
-        for place, (path, values, is_negated) in enumerate(given):
-            test = &tests.each[place]
-            self.set_path(&test.path, path)
-            test.is_negated, test.count = is_negated, counted(values, MAX_VALUES)
-            for number, (kind, text) in enumerate(values):
-                test.values[number].kind = kind
-                self.texts.append(padded(text))
-                test.values[number].text = Text(<bytes>self.texts[-1], len(text))
-        return 0
 
     def scan(self, Run run not None):
         cdef Columns columns = Columns()
@@ -270,25 +105,91 @@ cdef class Scanner:
             columns.left.array(np.int64),
         )
 
-    cdef bint read_message(self) noexcept nogil:
-        """The first search that yields a trade is the only one that is read."""
-        cdef Py_ssize_t before = self.columns.count, outcomes = 1, count, row
-        cdef int first
+    cdef inline bint read_message(self) noexcept nogil:
+        cdef Py_ssize_t before = self.columns.count
         if not 0 < self.entry.value.length <= self.max_message_bytes:
             return False
+        if self.shaped.mapping and self.read_by_shape():
+            self.misses = 0
+            return True
+        self.columns.truncate(before)
+        self.misses = min(self.misses + 1, PATIENCE)
+        return self.read_by_tree()
+
+    cdef inline bint read_by_shape(self) noexcept nogil:
+        cdef const char* at = self.entry.value.start
+        cdef bint is_list = self.is_shape_an_item and at[0] == c"["
+        while True:
+            at = self.shape.match(past_space(at + is_list))
+            if not (at and self.add_trade(&self.shaped)):
+                return False
+            at = past_space(at)
+            if not (is_list and at[0] == c","):
+                break
+        if is_list and at[0] != c"]":
+            return False
+        return past_space(at + is_list) == self.entry.value.start + self.entry.value.length
+
+    cdef bint read_by_tree(self) noexcept nogil:
+        """The first search that yields a trade is the only one that is read."""
+        cdef Py_ssize_t before = self.columns.count, outcomes = 1, found = 0, count, row
+        cdef int first, last_searched = 0
         self.message = self.parser.parse(self.entry.value)
         if not self.message or self.message.kind < ARRAY:
             return False
-        for first in range(self.mapping_count):
-            if self.mappings[first].starts_search and self.columns.count == before:
-                count = self.search(&self.mappings[first])
+        for first in range(self.mappings.count):
+            if self.mappings.each[first].starts_search and self.columns.count == before:
+                count, last_searched = self.search(&self.mappings.each[first]), first
                 if count < 0:
                     return False
-                outcomes = max(outcomes, count)
+                outcomes, found = max(outcomes, count), found + count
                 for row in range(count):
                     if not self.offer((<Found*>self.found.data)[row].node, first):
                         return False
         self.columns.skipped += outcomes - (self.columns.count - before)
+        if self.columns.count > before and self.misses == PATIENCE:
+            self.misses = 0
+            if last_searched == 0 and self.is_trade_an_item():
+                self.learn_shape(self.trade.node, True)
+            elif found == 1:
+                self.learn_shape(self.message, False)
+        return True
+
+    cdef bint is_trade_an_item(self) noexcept nogil:
+        """Whether its like would be read the same way alone, or anywhere in a list of them."""
+        cdef Mapping* mapping = &self.mappings.each[0]
+        if self.mappings.reads_message or mapping.sort_by.origin != UNSET:
+            return False
+        cdef bint is_walk = mapping.route.length == 1 and mapping.route.steps[0].key == WALK
+        return is_walk and self.trade.node.kind == OBJECT
+
+    cdef void learn_shape(self, Node* node, bint is_item) noexcept nogil:
+        """Where each test that was tried has the same verdict, the same mapping applies."""
+        cdef Mapping* mapping
+        cdef Node* value
+        cdef int field
+        self.shaped.mapping, self.is_shape_an_item = NULL, is_item
+        if self.mappings.reads_record or not self.shape.learn(node.text):
+            return
+        for mapping in self.mappings.each[:self.trade.mapping - self.mappings.each + 1]:
+            if not (
+                self.require_same_verdicts(&mapping.message_tests)
+                and self.require_same_verdicts(&mapping.trade_tests)
+                and self.require_same_verdicts(&mapping.amendment_tests)
+            ):
+                return
+        for field in range(FIELD_COUNT):
+            value = self.shape.value_for(self.trade.fields[field])
+            if not value and self.trade.fields[field].kind != NOTHING:
+                return
+            self.shaped.fields[field] = value if value else &ABSENT
+        self.shaped.mapping, self.shaped.may_use_key = self.trade.mapping, self.trade.may_use_key
+
+    cdef bint require_same_verdicts(self, Tests* tests) noexcept nogil:
+        cdef Test* test
+        for test in tests.each[:tests.count]:
+            if not self.shape.require_same_verdict(test, self.follow(self.trade.node, &test.path)):
+                return False
         return True
 
     cdef Py_ssize_t search(self, Mapping* mapping) noexcept nogil:
@@ -336,8 +237,8 @@ cdef class Scanner:
         cdef int number, place
         if trade.kind < ARRAY:
             return False
-        for number in range(first, self.mapping_count):
-            mapping = &self.mappings[number]
+        for number in range(first, self.mappings.count):
+            mapping = &self.mappings.each[number]
             if mapping.starts_search and number > first:
                 break
             for place in range(mapping.amendment_tests.count):
@@ -386,30 +287,55 @@ cdef class Scanner:
         self.record_time.text = digits_of(self.entry.time_ms, self.record_time_digits + 20)
         return &self.record_time
 
-    cdef bint read_trade(self, Node* trade, Mapping* mapping) noexcept nogil:
+    cdef bint read_trade(self, Node* node, Mapping* mapping) noexcept nogil:
+        cdef Node** fields = self.trade.fields
+        cdef Node* other_price = self.follow(node, &mapping.other_price)
+        cdef int place
+        cdef int8_t side = 0
+        self.trade.mapping, self.trade.node = mapping, node
+        self.trade.may_use_key = not (mapping.is_named or node.keys & mapping.naming_keys)
+        fields[NAME] = self.follow(node, &mapping.instrument)
+        fields[TIME] = self.follow(node, &mapping.timestamp)
+        fields[PRICE] = self.follow(node, &mapping.price)
+        if fields[PRICE].kind == NOTHING:
+            fields[PRICE] = other_price
+        elif other_price.kind != NOTHING:
+            return False
+        fields[SIZE] = self.follow(node, &mapping.exact_size)
+        if fields[SIZE].kind == NOTHING:
+            fields[SIZE] = self.follow(node, &mapping.size)
+        fields[SIDE] = self.follow(node, &mapping.side_tests.each[0].path)
+        if fields[SIDE].kind == NOTHING and not mapping.is_size_signed:
+            if not read_side(&ABSENT, &mapping.side_tests, &side) or side:
+                return False
+        for place in range(TRADE_ID, FIELD_COUNT):
+            fields[place] = &ABSENT
+        if self.needs_ids:
+            fields[TRADE_ID] = self.follow(node, &mapping.trade_id)
+            for place in range(MAX_SCOPES):
+                fields[FIRST_SCOPE + place] = self.follow(node, &mapping.id_scopes[place])
+        return self.add_trade(&self.trade)
+
+    cdef bint add_trade(self, Trade* trade) noexcept nogil:
+        cdef Mapping* mapping = trade.mapping
+        cdef Node** fields = trade.fields
         cdef double price, size = 0
         cdef int64_t time_ns
         cdef int8_t side = 0
-        cdef Node* node = self.follow(trade, &mapping.price)
-        cdef Node* other = self.follow(trade, &mapping.other_price)
-        if node.kind != NOTHING and other.kind != NOTHING:
+        if not read_decimal(fields[PRICE], &price):
             return False
-        if not read_decimal(other if node.kind == NOTHING else node, &price):
+        if not read_time(fields[TIME], mapping.unit_ns, &time_ns):
             return False
-        if not read_time(self.follow(trade, &mapping.timestamp), mapping.unit_ns, &time_ns):
-            return False
-        node = self.follow(trade, &mapping.exact_size)
-        if node.kind == NOTHING:
-            node = self.follow(trade, &mapping.size)
-        if node.kind != NOTHING and not read_decimal(node, &size):
+        if fields[SIZE].kind != NOTHING and not read_decimal(fields[SIZE], &size):
             return False
         if mapping.is_size_signed:
             side, size = (size > 0) - (size < 0), abs(size)
-        elif size < 0 or not self.read_side(trade, &mapping.side_tests, &side):
+        elif size < 0:
             return False
-        if not self.add_name(trade, mapping):
-            return False
-        if self.needs_ids and not self.add_id(trade, mapping):
+        elif fields[SIDE].kind != NOTHING:
+            if not read_side(fields[SIDE], &mapping.side_tests, &side):
+                return False
+        if not self.add_name(trade) or (self.needs_ids and not self.add_id(fields)):
             return False
         if self.is_by_time or self.is_by_id:
             self.add_identity(time_ns)
@@ -421,35 +347,28 @@ cdef class Scanner:
         self.columns.count += 1
         return True
 
-    cdef inline bint read_side(self, Node* trade, Tests* tests, int8_t* side) noexcept nogil:
-        if not tests.count:
-            return True
-        cdef Node* node = self.follow(trade, &tests.each[0].path)
-        cdef Verdict bought = holds(&tests.each[0], node), sold = holds(&tests.each[1], node)
-        side[0] = (bought == YES) - (sold == YES)
-        return bought != UNSURE and sold != UNSURE and (node.kind != NOTHING or not side[0])
-
-    cdef inline bint add_name(self, Node* trade, Mapping* mapping) noexcept nogil:
-        cdef Node* name = self.follow(trade, &mapping.instrument)
-        if name.kind == NOTHING and not (mapping.is_named or trade.keys & mapping.naming_keys):
+    cdef inline bint add_name(self, Trade* trade) noexcept nogil:
+        cdef Node* name = trade.fields[NAME]
+        if name.kind == NOTHING and trade.may_use_key:
             name = self.key()
-        if name.kind != STRING and not (name.kind == INTEGER and mapping.is_named):
+        if name.kind != STRING and not (name.kind == INTEGER and trade.mapping.is_named):
             return False
         if not 0 < name.text.length <= self.max_name_bytes - self.prefix.length:
             return False
-        self.columns.names.letters.add_text(self.prefix)
+        if self.prefix.length:
+            self.columns.names.letters.add_text(self.prefix)
         self.columns.names.letters.add_text(name.text)
         self.columns.names.end_row()
         return not (self.columns.names.letters.has_failed or self.columns.names.ends.has_failed)
 
-    cdef bint add_id(self, Node* trade, Mapping* mapping) noexcept nogil:
-        cdef Node* trade_id = self.follow(trade, &mapping.trade_id)
+    cdef bint add_id(self, Node** fields) noexcept nogil:
+        cdef Node* trade_id = fields[TRADE_ID]
         cdef Node* scope
         cdef int place
         if not self.is_id(trade_id):
             return False
         for place in range(MAX_SCOPES):
-            scope = self.follow(trade, &mapping.id_scopes[place])
+            scope = fields[FIRST_SCOPE + place]
             if not self.is_id(scope):
                 return False
             if scope.kind != NOTHING and trade_id.text.length:
@@ -475,9 +394,3 @@ cdef class Scanner:
             self.columns.identities.letters.add(&between, 1)
             self.columns.identities.letters.add_text(rest)
         self.columns.identities.end_row()
-
-
-cdef int counted(items, int most) except -1:
-    if len(items) > most:
-        raise OverflowError(f"the scanner has room for {most}")
-    return len(items)

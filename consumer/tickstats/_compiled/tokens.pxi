@@ -9,7 +9,6 @@
 cimport cython
 from libc.stdint cimport uint8_t, uint64_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport strncmp
 
 cdef enum:
     MAX_KEYS = 64
@@ -45,6 +44,8 @@ cdef struct Guess:
     int length  # 0: no guess
     int key
 
+
+cdef Node ABSENT = Node(NOTHING, NO_KEY, NULL, 0, Text(NULL, 0))
 
 cdef extern from *:
     const uint64_t ONES "0x0101010101010101ULL"  # times a byte, it gives a word full of that byte
@@ -85,9 +86,11 @@ cdef inline const char* past_space(const char* at) noexcept nogil:
 
 
 cdef inline const char* past_digits(const char* at) noexcept nogil:
-    while digit_count(word_at(at)) == WORD:
-        at += WORD
-    return at + digit_count(word_at(at))
+    cdef int count = WORD
+    while count == WORD:
+        count = digit_count(word_at(at))
+        at += count
+    return at
 
 
 # Each of these gives the place after what it has read, or NULL for what is not in the subset.
@@ -119,9 +122,17 @@ cdef inline const char* read_number(const char* at, Node* node) noexcept nogil:
 cdef inline const char* read_word(const char* at, Node* node) noexcept nogil:
     node.kind = TRUE if at[0] == c"t" else FALSE if at[0] == c"f" else NOTHING
     node.text = Text(at, 0)
-    if strncmp(at, b"true", 4) and strncmp(at, b"false", 5) and strncmp(at, b"null", 4):
-        return NULL
-    return at + (5 if node.kind == FALSE else 4)
+    if node.kind == FALSE:
+        return at + 5 if head_of(at, 5) == head_of(b"false...", 5) else NULL
+    cdef const char* word = b"true...." if node.kind == TRUE else b"null...."
+    return at + 4 if head_of(at, 4) == head_of(word, 4) else NULL
+
+
+cdef inline const char* read_scalar(const char* at, Node* node) noexcept nogil:
+    if at[0] == c'"':
+        node.kind = STRING
+        return read_string(at, &node.text)
+    return read_word(at, node) if at[0] in b"tfn" else read_number(at, node)
 
 
 @cython.final
@@ -169,15 +180,12 @@ cdef class Parser:
             return NULL
         self.unused += 1
         node.key, node.keys = key, 0
-        if at[0] == c'"':
-            node.kind = STRING
-            at = read_string(at, &node.text)
-        elif at[0] in b"{[":
+        if at[0] in b"{[":
+            node.text.start = at
             at = self.read_members(at, node, depth + 1) if depth < MAX_DEPTH else NULL
-        elif at[0] in b"tfn":
-            at = read_word(at, node)
+            node.text.length = at - node.text.start if at else 0
         else:
-            at = read_number(at, node)
+            at = read_scalar(at, node)
         node.after = self.unused
         return past_space(at) if at else NULL
 

@@ -28,8 +28,8 @@ def _with_room(count: int) -> int:
 class Places:
     """Gives keys the places 1, 2, 3... as they first occur."""
 
-    def __init__(self) -> None:
-        self._keys = np.full(1, -1, np.int64)
+    def __init__(self, expected_keys: int = 0) -> None:
+        self._keys = np.full(1 + expected_keys, -1, np.int64)
         self.count = 0
         self._place_of: NDArray[np.int32] | None = np.zeros(1, np.int32)
         self._by_key = np.zeros(0, np.int32)  # without an index: the places in order of key
@@ -75,11 +75,12 @@ class Places:
         distinct = newcomers[place_of.take(newcomers) == numbers]
         first, end = self.count + 1, self.count + 1 + len(distinct)
         if end > len(self._keys):
-            self._keys = np.resize(self._keys, _with_room(end))
+            room = np.empty(_with_room(end) - len(self._keys), np.int64)
+            self._keys = np.concatenate([self._keys, room])
         self._keys[first:end] = distinct
         place_of[distinct] = np.arange(first, end)
         self.count += len(distinct)
-        is_sparse = len(place_of) > max(_ALWAYS_INDEXED, _SPARSE * self.count)
+        is_sparse = len(place_of) > max(_ALWAYS_INDEXED, _SPARSE * len(self._keys))
         self._place_of = None if is_sparse else place_of
         self._by_key = (self.keys[: self.count * is_sparse].argsort() + 1).astype(np.int32)
         return place_of
@@ -90,7 +91,7 @@ class SummaryTable:
         self, height: int = summaries.FULL_HEIGHT, expected_keys: int = 0, *, tight: bool = False
     ) -> None:
         """A `tight` one grows by no more than it needs, which suits those that are kept long."""
-        self.places = Places()
+        self.places = Places(expected_keys)
         self._tight = tight
         self._values = summaries.empty(1 + expected_keys, height)
 
