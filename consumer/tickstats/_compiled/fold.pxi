@@ -7,7 +7,7 @@ from cpython.buffer cimport (
     PyObject_GetBuffer,
 )
 from libc.math cimport fabs, rint
-from libc.stdint cimport int8_t, int64_t
+from libc.stdint cimport int8_t, int32_t, int64_t
 
 import numpy as np
 
@@ -52,6 +52,27 @@ cdef void add_as_one(
         into[targets[row]] = before[row]
 
 
+def assign_places(place_of, int32_t count, keys):
+    """As `Places.assign` in _engine/table.py. Gives the places, and the keys that were new."""
+    cdef Py_ssize_t row, end = len(place_of), length = len(keys), new_count = 0
+    held = np.ascontiguousarray(keys, np.int64)
+    places, newcomers = np.empty(length, np.int64), np.empty(length, np.int64)
+    cdef int32_t* index = <int32_t*>start_of_array(place_of, np.int32, end, PyBUF_WRITABLE)
+    cdef int64_t* key = <int64_t*>start_of_array(held, np.int64, length)
+    cdef int64_t* place = <int64_t*>start_of_array(places, np.int64, length)
+    cdef int64_t* newcomer = <int64_t*>start_of_array(newcomers, np.int64, length)
+    cdef bint is_new
+    for row in range(length):
+        if not 0 <= key[row] < end:
+            raise IndexError(key[row])
+        # Without a branch, which would often be guessed wrong.
+        is_new, newcomer[new_count] = not index[key[row]], key[row]
+        new_count += is_new
+        index[key[row]] += is_new * (count + new_count)
+        place[row] = index[key[row]]
+    return places, newcomers[:new_count]
+
+
 def merge_ticks(into, places, ticks):
     """As `merge(into, places, of_ticks(ticks))`, for totals or for full summaries."""
     cdef Py_ssize_t height, width, row, count = len(places)
@@ -70,7 +91,7 @@ def merge_ticks(into, places, ticks):
     cdef double* scaled = <double*>start_of_array(scratch, np.float64, 3 * count, PyBUF_WRITABLE)
     cdef double* residuals = scaled + count
     cdef double* cell
-    cdef double price, whole
+    cdef double price, whole, added = 0, largest = 0
     cdef bint has_residual = False
     for row in range(count):
         if not 0 <= targets[row] < width or height < REFERENCE:
@@ -79,11 +100,17 @@ def merge_ticks(into, places, ticks):
         scaled[row] = whole + ROUNDER - ROUNDER if fabs(whole) < ROUNDER / 4 else rint(whole)
         residuals[row] = prices[row] - scaled[row] / SCALE
         has_residual |= residuals[row] != 0
-    add_as_one(table + SCALED * width, targets, scaled, residuals + count, count)
+        added += fabs(scaled[row])
+        largest = max(largest, fabs(table[SCALED * width + targets[row]]))
+    cdef bint is_exact = largest + added < 2.0**52  # in any order, as they are whole numbers
+    if not is_exact:
+        add_as_one(table + SCALED * width, targets, scaled, residuals + count, count)
     if has_residual:
         add_as_one(table + RESIDUAL * width, targets, residuals, residuals + count, count)
     for row in range(count):
         cell, price = table + targets[row], prices[row]
+        if is_exact:
+            cell[SCALED * width] += scaled[row]
         cell[MIN * width] = min(price, cell[MIN * width])
         cell[MAX * width] = max(price, cell[MAX * width])
         if height >= FULL_HEIGHT:

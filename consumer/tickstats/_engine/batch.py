@@ -92,8 +92,14 @@ class OffsetRanges:
     def note(self, ticks: Batch, source_of: Ints) -> None:
         if ticks.positions is None:
             return
-        offsets, sources = ticks.positions >> PLACE_BITS, source_of.take(ticks.series)
-        jumps = (sources[1:] != sources[:-1]) | (abs(offsets[1:] - offsets[:-1]) > _NEARBY_RECORDS)
+        sources = source_of.take(ticks.series)
+        is_next_source = sources[1:] != sources[:-1]
+        first, last = ticks.positions.min() >> PLACE_BITS, ticks.positions.max() >> PLACE_BITS
+        if last - first < len(ticks) + _NEARBY_RECORDS and not is_next_source.any():
+            self._extend(np.array([[ticks.series[0]], [first], [last]]), source_of)
+            return
+        offsets = ticks.positions >> PLACE_BITS
+        jumps = is_next_source | (abs(offsets[1:] - offsets[:-1]) > _NEARBY_RECORDS)
         starts = np.concatenate([[0], jumps.nonzero()[0] + 1])
         firsts, lasts = np.minimum.reduceat(offsets, starts), np.maximum.reduceat(offsets, starts)
         self._extend(np.array([ticks.series.take(starts), firsts, lasts]), source_of)

@@ -63,9 +63,12 @@ def _sorted_run(chunks: list[_RawTicks]) -> _RawTicks:
         join_optional([chunk.sides for chunk in chunks], chunks),
     )
     # Sorting series and position as one number is stable, and several times faster than argsort.
-    packed = joined.series.astype(np.int64) << 32 | np.arange(len(joined))
+    shift = len(joined).bit_length()
+    is_small = int(joined.series.max(initial=0)) << shift < 2**32
+    packed = joined.series.astype(np.uint32 if is_small else np.uint64) << shift
+    packed |= np.arange(len(joined), dtype=packed.dtype)
     packed.sort()
-    return joined.take(packed & 0xFFFF_FFFF)
+    return joined.take((packed & (1 << shift) - 1).astype(np.int64))
 
 
 class Detail:

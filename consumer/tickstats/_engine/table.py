@@ -57,33 +57,42 @@ class Places:
         return place_of.item(key) if key < len(place_of) else 0
 
     def assign(self, keys: Ints) -> Ints:
-        places = self.find(keys)
-        if not places.all():
-            places = self._admit(keys[places == 0]).take(keys)
-        return places.astype(np.int64)
-
-    def _admit(self, newcomers: Ints) -> NDArray[np.int32]:
-        place_of = self._place_of
-        needed = int(newcomers.max()) + 2  # The last entry stays 0, for keys past the end.
-        if place_of is None or needed > len(place_of):
-            needed = max(needed, int(self.keys.max(initial=0)) + 2)
-            place_of = np.zeros(_with_room(needed), np.int32)
-            place_of[self.keys] = np.arange(1, self.count + 1)
-        # Of a repeated key, only one occurrence reads back the number that it wrote.
-        numbers = np.arange(len(newcomers), dtype=np.int32)
-        place_of[newcomers] = numbers
-        distinct = newcomers[place_of.take(newcomers) == numbers]
-        first, end = self.count + 1, self.count + 1 + len(distinct)
+        if self._place_of is None or not _compiled.IS_USABLE:
+            places = self.find(keys)
+            if places.all():
+                return places.astype(np.int64)
+        place_of = self._index_up_to(int(keys.max(initial=0)))
+        assign = _compiled.extension.assign_places if _compiled.IS_USABLE else _assign_places
+        places, newcomers = assign(place_of, self.count, keys)
+        first, end = self.count + 1, self.count + 1 + len(newcomers)
         if end > len(self._keys):
             room = np.empty(_with_room(end) - len(self._keys), np.int64)
             self._keys = np.concatenate([self._keys, room])
-        self._keys[first:end] = distinct
-        place_of[distinct] = np.arange(first, end)
-        self.count += len(distinct)
-        is_sparse = len(place_of) > max(_ALWAYS_INDEXED, _SPARSE * len(self._keys))
-        self._place_of = None if is_sparse else place_of
-        self._by_key = (self.keys[: self.count * is_sparse].argsort() + 1).astype(np.int32)
+        self._keys[first:end] = newcomers
+        self.count += len(newcomers)
+        self._place_of = place_of
+        if len(place_of) > max(_ALWAYS_INDEXED, _SPARSE * len(self._keys)):
+            self._place_of, self._by_key = None, (self.keys.argsort() + 1).astype(np.int32)
+        return places
+
+    def _index_up_to(self, key: int) -> NDArray[np.int32]:
+        needed = key + 2  # The last entry stays 0, for keys past the end.
+        if self._place_of is not None and needed <= len(self._place_of):
+            return self._place_of
+        place_of = np.zeros(_with_room(max(needed, int(self.keys.max(initial=0)) + 2)), np.int32)
+        place_of[self.keys] = np.arange(1, self.count + 1)
+        self._by_key = self._by_key[:0].copy()
         return place_of
+
+
+def _assign_places(place_of: NDArray[np.int32], count: int, keys: Ints) -> tuple[Ints, Ints]:
+    newcomers = keys[place_of.take(keys) == 0]
+    # Of a repeated key, only one occurrence reads back the number that it wrote.
+    numbers = np.arange(len(newcomers), dtype=np.int32)
+    place_of[newcomers] = numbers
+    distinct = newcomers[place_of.take(newcomers) == numbers]
+    place_of[distinct] = np.arange(count + 1, count + 1 + len(distinct))
+    return place_of.take(keys).astype(np.int64), distinct
 
 
 class SummaryTable:
@@ -92,6 +101,7 @@ class SummaryTable:
     ) -> None:
         """A `tight` one grows by no more than it needs, which suits those that are kept long."""
         self.places = Places(expected_keys)
+        self.likely_keys = 0  # If it outgrows what was expected, it may well reach this many.
         self._tight = tight
         self._values = summaries.empty(1 + expected_keys, height)
 
@@ -105,7 +115,8 @@ class SummaryTable:
         height, capacity = self._values.shape
         if self.places.count >= capacity:
             count = self.places.count
-            grown = summaries.empty(count + 1 if self._tight else _with_room(count), height)
+            roomy = max(_with_room(count), min(self.likely_keys, 4 * count))
+            grown = summaries.empty(count + 1 if self._tight else roomy, height)
             grown[:, :capacity] = self._values
             self._values = grown
         if isinstance(incoming, Batch):

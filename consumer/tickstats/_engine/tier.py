@@ -44,6 +44,7 @@ class Tier:
         self._exact = exact
         self._series = series
         self._bucket_bytes = 0
+        self._most_series = 0  # that a bucket has had
         self._loose: list[Batch] = []
         self._loose_ticks = 0
         self._ticks_since_fold = 0
@@ -234,7 +235,10 @@ class Tier:
 
     def _fold(self, start_ms: int, ticks: Batch) -> None:
         bucket = self._open(start_ms, len(ticks))
+        # In a replay one partition may be many seconds ahead, and the others' series come later.
+        bucket.by_series.likely_keys = self._most_series + self._most_series // 16
         bucket.fold(ticks)
+        self._most_series = max(self._most_series, bucket.by_series.places.count)
         bucket.offsets.note(ticks, self._series.sources)
         self._close(bucket)
         self._series.touch(ticks.series, bucket.newest_ms)
