@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from starlette.applications import Starlette
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
@@ -82,19 +81,13 @@ def create_app(backend: Backend, cors_origins: Sequence[str] = ()) -> Starlette:
     for operation in operations:
         by_path.setdefault(operation.path, {})[operation.method] = operation
     routes = [
-        Route(
-            path.replace("}", ":any_text}"), _Endpoint(methods, backend, metrics), methods=methods
-        )
+        Route(path.replace("}", ":any_text}"), _Endpoint(methods, backend, metrics))
         for path, methods in by_path.items()
     ]
-    app = Starlette(
-        routes=routes,
-        middleware=[Middleware(_CorsForReads, cors_origins)] if cors_origins else [],
-        exception_handlers={
-            HTTPException: functools.partial(_no_such_route, backend),
-            Exception: _failure,
-        },
-    )
+    app = Starlette(routes=routes)
+    app.router.default = _Endpoint({}, backend, metrics)
+    # Endpoints answer their own errors, and Starlette's two layers for that slow every request.
+    app.middleware_stack = _CorsForReads(app.router, cors_origins) if cors_origins else app.router
     app.router.redirect_slashes = False
     app.state.streams = streams
     return app
@@ -111,8 +104,11 @@ class _Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = time.perf_counter()
-        operation = self._methods.get(scope["method"]) or self._methods["GET"]  # for HEAD
         request = Request(scope, receive)
+        operation = self._methods.get("GET" if scope["method"] == "HEAD" else scope["method"])
+        if operation is None:
+            await self._refusal(request).response()(scope, receive, send)
+            return
         try:
             _check_access(self._backend, request, operation.access)
             query_string = scope["query_string"] if operation.checks_query else b""
@@ -122,9 +118,21 @@ class _Endpoint:
             response = problem.response()
         except Exception:
             self._observe(operation, 500, began)
-            raise
+            failure = ProblemError(problems.INTERNAL, "the service's log has the cause")
+            await failure.response()(scope, receive, send)
+            raise  # for the server to log
         self._observe(operation, response.status_code, began)
         await response(scope, receive, send)
+
+    def _refusal(self, request: Request) -> ProblemError:
+        try:
+            _check_access(self._backend, request, "read")
+        except ProblemError as problem:
+            return problem
+        if not self._methods:
+            return ProblemError(problems.NOT_FOUND, "/docs and /openapi.json list the routes")
+        allow = ", ".join(self._methods).replace("GET", "GET, HEAD")
+        return ProblemError(problems.WRONG_METHOD, f"this route takes {allow}", {"Allow": allow})
 
     def _observe(self, operation: Operation, status: int, began: float) -> None:
         key = (operation.method, status)
@@ -185,19 +193,3 @@ async def _answer_peer(
     except UntrustedError as error:
         raise ProblemError(problems.UNAUTHORIZED, str(error)) from None
     return Response(reply, 200, {SIGNATURE_HEADER: signature}, "application/msgpack")
-
-
-async def _no_such_route(backend: Backend, request: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    try:
-        _check_access(backend, request, "read")
-    except ProblemError as problem:
-        return problem.response()
-    if error.status_code == 405 and error.headers:
-        detail = f"this route takes {error.headers['Allow']}"
-        return ProblemError(problems.WRONG_METHOD, detail, error.headers).response()
-    return ProblemError(problems.NOT_FOUND, "/docs and /openapi.json list the routes").response()
-
-
-async def _failure(request: Request, error: Exception) -> Response:
-    return ProblemError(problems.INTERNAL, "the service's log has the cause").response()

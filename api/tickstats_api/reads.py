@@ -170,6 +170,8 @@ class Reads:
     def _bar_interval_ms(self, query: Query) -> int:
         if query.interval is not None:
             return query.interval
+        if query.window is None and query.as_of is None:
+            return 1_000
         try:
             edges = self._service.edges(_MARKET, _window_of(query))
         except BadQueryError as error:

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, reduce
 from operator import iadd
 from typing import Annotated, Any
@@ -32,14 +33,32 @@ _STRICT_PATIENCE = 8
 _SIDE_BYTES = {None: 0} | {side: sign % 256 for side, sign in SIDE_SIGNS.items()}
 
 
+_REQUIRED_FIELDS: list[Any] = [
+    ("instrument", Instrument),
+    ("price", Price),
+    ("timestamp", Annotated[int, msgspec.Meta(ge=UNIT_LIMITS["s"], le=MAX_NS // NS_PER_MS)]),
+]
+
+
+@cache
+def _bare_decoder(price_key: str) -> Callable[[Any], Any]:
+    """For ticks with no optional field, each of which would cost a pass over them."""
+    tick: Any = msgspec.defstruct(
+        "BareTick",
+        _REQUIRED_FIELDS,
+        rename={"price": price_key},
+        forbid_unknown_fields=True,
+        gc=False,
+    )
+    return msgspec.json.Decoder(tick | list[tick]).decode
+
+
 @cache
 def _strict_decoder(
     price_key: str, has_our_sides: bool, with_trade_id: bool
 ) -> Callable[[Any], Any]:
     fields: list[Any] = [
-        ("instrument", Instrument),
-        ("price", Price),
-        ("timestamp", Annotated[int, msgspec.Meta(ge=UNIT_LIMITS["s"], le=MAX_NS // NS_PER_MS)]),
+        *_REQUIRED_FIELDS,
         ("size", Size | None, 0.0),
         # A literal is read without building a string.
         ("side", (Side if has_our_sides else str) | int | None, None),
@@ -63,12 +82,16 @@ class NativeDecoder:
     def decode(self, records: Sequence[Record], values: list[bytes | None]) -> Decoded:
         # The first message stands for all. A wrong guess costs only time.
         opening = (values[0] or b"")[:500] if values else b""
-        decode = _strict_decoder(
-            "price" if b'"price"' in opening else "amount",
-            b'"side"' not in opening or b'"buy"' in opening or b'"sell"' in opening,
-            self._reading.with_trade_ids or self._reading.identity == "trade_id",
-        )
-        messages, unusual = _decode_strictly(decode, values)
+        price_key = "price" if b'"price"' in opening else "amount"
+        has_our_sides = b'"side"' not in opening or b'"buy"' in opening or b'"sell"' in opening
+        needs_ids = self._reading.with_trade_ids or self._reading.identity == "trade_id"
+        are_small = all_small(values)
+        if are_small and not needs_ids:
+            with suppress(*DECODE_ERRORS):
+                return self._columns(list(map(_bare_decoder(price_key), values)))
+        fitting = values if are_small else [_if_small(value) for value in values]
+        decode = _strict_decoder(price_key, has_our_sides, needs_ids)
+        messages, unusual = _decode_strictly(decode, fitting)
         if not unusual:
             return self._columns(messages)
         if not messages:
@@ -92,12 +115,13 @@ class NativeDecoder:
 
     def _tick_columns(self, usual: list[Any]) -> Decoded:
         instruments = [tick.instrument for tick in usual]
+        is_bare = not (usual and hasattr(usual[0], "size"))
         ticks = Ticks(
             instruments,
             floats([tick.price for tick in usual]),
             ints([tick.timestamp for tick in usual]),
-            _sizes(usual),
-            _sides(usual),
+            np.zeros(len(usual)) if is_bare else _sizes(usual),
+            None if is_bare else _sides(usual),
         )
         decoded = Decoded(ticks)
         if self._reading.identity == "timestamp":
@@ -126,12 +150,14 @@ def _sides(usual: list[Any]) -> Sides | None:
     return np.frombuffer(signs, np.int8) if any(signs) else None
 
 
+def _if_small(value: bytes | None) -> bytes | None:
+    return value if value and len(value) <= MAX_MESSAGE_BYTES else None
+
+
 def _decode_strictly(
     decode: Callable[[Any], Any], values: list[bytes | None]
 ) -> tuple[list[Any], list[int]]:
     """The messages in the usual spelling, and the places of the others."""
-    if not all_small(values):
-        values = [value if value and len(value) <= MAX_MESSAGE_BYTES else None for value in values]
     messages: list[Any] = []
     unusual: list[int] = []
     attempts = map(decode, values)

@@ -168,6 +168,11 @@ class Engine:
         reading = Reading(self.series, edges, stretches, self._earlier, is_alone)
         return (yield from subject.read(reading))
 
+    def reads_at_once(self, query: Query) -> bool:
+        """Whether the read needs no minute from the log, and is too short to need a pause."""
+        is_long = query.subject.may_be_long or self._has_forgotten or self._unpurged
+        return query.edges.from_ms >= self.seconds_from_ms and not is_long
+
     def forget(self, source: int) -> None:
         """No answer holds its ticks from now on. `expire` frees them."""
         self._has_forgotten |= self.series.forget(source)

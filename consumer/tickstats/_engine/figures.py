@@ -169,6 +169,8 @@ def _change_pct(values: Floats, since: Floats) -> Floats:
 
 def _tidy(total: Floats) -> Floats:
     # Sizes rarely have over eight decimals, so a sum that is nearly such a number is that number.
+    if not total.any():
+        return total
     rounded = total.round(8)
     cleaned: Floats = np.where(abs(rounded - total) <= 1e-13 * abs(total), rounded, total)
     return cleaned

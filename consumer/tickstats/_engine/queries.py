@@ -59,6 +59,7 @@ class Page(NamedTuple):
 
 class _Subject(msgspec.Struct, frozen=True, tag=True):
     may_read_hours: ClassVar[bool] = True
+    may_be_long: ClassVar[bool] = False  # even within the time that is retained
     looks_back: ClassVar[bool] = False  # for the last tick before the window
 
     def instruments(self) -> Sequence[str] | None:
@@ -98,6 +99,7 @@ class Totals(_Subject, frozen=True):
 class Watchlist(_Subject, frozen=True):
     """Every figure of the named instruments, in their order, quiet ones too."""
 
+    may_be_long: ClassVar[bool] = True
     looks_back: ClassVar[bool] = True
     names: tuple[str, ...]
     where: tuple[Filter, ...] = ()
@@ -125,6 +127,7 @@ class Watchlist(_Subject, frozen=True):
 class Ranking(_Subject, frozen=True):
     """A page of the instruments that have ticks in the window."""
 
+    may_be_long: ClassVar[bool] = True
     looks_back: ClassVar[bool] = True
     prefix: str = ""
     sort: Order = Order()
@@ -173,7 +176,9 @@ class Ranking(_Subject, frozen=True):
             values = yield from across_sources(values, registry.sources, leaders, count, parts)
         candidates = yield from self._named(registry.names, values[summaries.COUNT].nonzero()[0])
         total, chosen = yield from self._choose(registry.names, values, candidates)
-        (series,) = np.isin(leaders, chosen, kind="table").nonzero()
+        is_chosen = np.zeros(count + 1, bool)  # The last is for the series that are not in use.
+        is_chosen[chosen] = True
+        (series,) = is_chosen.take(leaders).nonzero()
         found = yield from reading.of_series(series, view)
         found.total = total
         return found
@@ -226,18 +231,20 @@ class BarsOf(_Subject, frozen=True):
         times_ms, owners, values = yield from View(reading.stretches).by_time(series)
         # One summary for each bar and series, so that no more than that is sent to a peer.
         cells = (times_ms - origin_ms) // self.interval_ms * len(series) + owners
-        distinct, targets = np.unique(cells, return_inverse=True)
-        merged = summaries.empty(len(distinct))
-        summaries.merge_filled(merged, targets, values)
-        bars, owners = np.divmod(distinct, max(len(series), 1))
+        if (cells[1:] <= cells[:-1]).any():
+            cells, targets = np.unique(cells, return_inverse=True)
+            values, unmerged = summaries.empty(len(cells)), values
+            summaries.merge_filled(values, targets, unmerged)
+        bars, owners = np.divmod(cells, max(len(series), 1))
         starts_ms = (origin_ms + bars * self.interval_ms).tolist()
-        return Partial(starts_ms, reading.series.sources.take(series.take(owners)), merged)
+        return Partial(starts_ms, reading.series.sources.take(series.take(owners)), values)
 
     def answer(self, found: Partial, settled_ms: int) -> Steps[list[Bar]]:
         """A bar that ends by `settled_ms` is closed."""
         columns, values = yield from found.merged()
-        starts_ms = sorted(start for start, at in columns.items() if values[summaries.COUNT, at])
-        values = values[:, [columns[start] for start in starts_ms]]
+        counts = values[summaries.COUNT].tolist()
+        starts_ms = sorted([start for start, at in columns.items() if counts[at]])
+        values = values.take([columns[start] for start in starts_ms], axis=1)
         return figures.bars_of(starts_ms, values, settled_ms - self.interval_ms)
 
 

@@ -129,7 +129,10 @@ def _add(into: Floats, targets: Ints, addends: Floats) -> None:
 
 
 def _counts(into: Floats, targets: Ints, incoming: Floats) -> None:
-    np.add.at(into[COUNT], targets, incoming[COUNT])
+    if into.shape[1] <= 2 * len(targets):
+        into[COUNT] += np.bincount(targets, incoming[COUNT], into.shape[1])
+    else:
+        np.add.at(into[COUNT], targets, incoming[COUNT])
 
 
 def sums(into: Floats, targets: Ints, incoming: Floats) -> None:
@@ -166,7 +169,10 @@ def opens(into: Floats, targets: Ints, incoming: Floats) -> None:
 def _latest(into: Floats, targets: Ints, incoming: Floats, time: int, price: int) -> None:
     np.maximum.at(into[time], targets, incoming[time])
     (winners,) = (incoming[time] == into[time].take(targets)).nonzero()
-    into[price].put(targets.take(winners), incoming[price].take(winners))
+    if len(winners) == len(targets):
+        into[price].put(targets, incoming[price])
+    else:
+        into[price].put(targets.take(winners), incoming[price].take(winners))
 
 
 def lasts(into: Floats, targets: Ints, incoming: Floats) -> None:

@@ -31,7 +31,7 @@ class Places:
     def __init__(self, expected_keys: int = 0) -> None:
         self._keys = np.full(1 + expected_keys, -1, np.int64)
         self.count = 0
-        self._place_of: NDArray[np.int32] | None = np.zeros(1, np.int32)
+        self.place_of: NDArray[np.int32] | None = np.zeros(1, np.int32)
         self._by_key = np.zeros(0, np.int32)  # without an index: the places in order of key
 
     @property
@@ -40,24 +40,19 @@ class Places:
 
     @property
     def nbytes(self) -> int:
-        index = self._by_key if self._place_of is None else self._place_of
+        index = self._by_key if self.place_of is None else self.place_of
         return self._keys.nbytes + index.nbytes
 
     def find(self, keys: Ints) -> NDArray[Any]:
-        if self._place_of is not None:
-            return self._place_of.take(keys, mode="clip")
+        if self.place_of is not None:
+            return self.place_of.take(keys, mode="clip")
         known = self._keys.take(self._by_key)
         places = self._by_key.take(known.searchsorted(keys), mode="clip")
         found: NDArray[Any] = places * (self._keys.take(places) == keys)
         return found
 
-    def find_one(self, key: int) -> int:
-        if (place_of := self._place_of) is None:
-            return int(self.find(np.array([key]))[0])
-        return place_of.item(key) if key < len(place_of) else 0
-
     def assign(self, keys: Ints) -> Ints:
-        if self._place_of is None or not _compiled.IS_USABLE:
+        if self.place_of is None or not _compiled.IS_USABLE:
             places = self.find(keys)
             if places.all():
                 return places.astype(np.int64)
@@ -70,15 +65,15 @@ class Places:
             self._keys = np.concatenate([self._keys, room])
         self._keys[first:end] = newcomers
         self.count += len(newcomers)
-        self._place_of = place_of
+        self.place_of = place_of
         if len(place_of) > max(_ALWAYS_INDEXED, _SPARSE * len(self._keys)):
-            self._place_of, self._by_key = None, (self.keys.argsort() + 1).astype(np.int32)
+            self.place_of, self._by_key = None, (self.keys.argsort() + 1).astype(np.int32)
         return places
 
     def _index_up_to(self, key: int) -> NDArray[np.int32]:
         needed = key + 2  # The last entry stays 0, for keys past the end.
-        if self._place_of is not None and needed <= len(self._place_of):
-            return self._place_of
+        if self.place_of is not None and needed <= len(self.place_of):
+            return self.place_of
         place_of = np.zeros(_with_room(max(needed, int(self.keys.max(initial=0)) + 2)), np.int32)
         place_of[self.keys] = np.arange(1, self.count + 1)
         self._by_key = self._by_key[:0].copy()
@@ -141,7 +136,10 @@ class SummaryTable:
 
     def get_one(self, key: int, height: int) -> Floats:
         """The same for one key, as a view, which is several times quicker."""
-        return self._values[:height, self.places.find_one(key), None]
+        place_of = self.places.place_of
+        if place_of is None or key >= len(place_of):
+            return self.get(np.array([key]), height)
+        return self._values[:height, place_of.item(key), None]
 
     def items(self) -> tuple[Ints, Floats]:
         return self.places.keys, self._values[:, 1 : self.places.count + 1]

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import msgspec
 
 from tickstats._engine.gaps import Cause
-from tickstats._engine.partial import Partial, Steps
+from tickstats._engine.partial import Partial, Steps, finish
 from tickstats._engine.queries import Query, Ranking, Subject, Totals
 from tickstats._engine.span import MINUTE_MS, Edges, Window
 from tickstats._service.completeness import Judge
@@ -104,6 +104,9 @@ class LocalMarket:
         return read
 
     async def read(self, make_query: Callable[[], Query]) -> Read:
+        query = make_query()
+        if not query.with_offsets and self._engine.reads_at_once(query):
+            return finish(self.begin_read(query))
         return await self.read_then(make_query, lambda read: read, is_alone=True)
 
     async def read_then(
@@ -111,7 +114,7 @@ class LocalMarket:
     ) -> T:
         """`then` is called before the consumer takes another step."""
 
-        def begin() -> Steps[tuple[Read, T]]:
+        def begin() -> "Steps[tuple[Read, T]]":  # Unquoted, it would be built at each call.
             read = yield from self.begin_read(make_query(), is_alone=is_alone)
             return read, then(read)
 

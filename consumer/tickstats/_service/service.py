@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tickstats._clock import Clock
 from tickstats._decode.posted import parse_posted
+from tickstats._engine.partial import finish
 from tickstats._engine.queries import Subject, Totals
 from tickstats._engine.span import Edges, Window
 from tickstats._service.consumer import Consumer
@@ -75,7 +76,7 @@ class Service:
             self._writes = Writes(sink, self._consumer, self._market)
             self._consumer.on_survey = sink.follow
         # The same totals within one millisecond, with no step between, are the same answer.
-        self._remembered: dict[tuple[Totals, Window], Answer] = {}
+        self._remembered: dict[tuple[str | None, Window], Answer] = {}
         self._remembered_at = (0, 0)
 
     @property
@@ -111,9 +112,9 @@ class Service:
         if moment != self._remembered_at or len(self._remembered) >= _MAX_REMEMBERED:
             self._remembered, self._remembered_at = {}, moment
         remembered = self._remembered  # Another moment's, if the answer has had to wait.
-        if (subject, window) not in remembered:
-            remembered[subject, window] = await self._answer(subject, window)
-        return remembered[subject, window]
+        if (answer := remembered.get(key := (subject.instrument, window))) is None:
+            answer = remembered[key] = await self._answer(subject, window)
+        return answer
 
     async def status(self) -> Status:
         status = await self._market.status()
@@ -161,7 +162,9 @@ class Service:
         if read.prefix:
             times_ms = read.previous_from_ms, settled_ms
             offsets = Offsets.of_answer(read.prefix, self.settings, edges, *times_ms).text()
-        value = await self._scheduler.in_slices(subject.answer(read.found, settled_ms))
+        steps = subject.answer(read.found, settled_ms)
+        is_quick = isinstance(subject, Totals)
+        value = finish(steps) if is_quick else await self._scheduler.in_slices(steps)
         return Answer(value, edges, completeness, edges.to_ms < settled_ms, offsets)
 
     async def _log_readiness(self) -> None:
