@@ -1,5 +1,6 @@
 """The routes that say how the service is doing: probes, rejects and Prometheus metrics."""
 
+import asyncio
 import functools
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
@@ -139,7 +140,7 @@ class Metrics(Collector):
         self._service = backend.service
         self._streams = streams
         self._lane = [backend.lane, backend.why_python_lane]
-        self._status: Status | None = None
+        self._latest: tuple[Status, Gauges] | None = None
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -159,13 +160,15 @@ class Metrics(Collector):
         return self._latency.labels(method, route, str(status)).observe
 
     async def _scrape(self, request: Request, query: Query) -> Response:
-        self._status = await self._service.status()
-        return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        self._latest = await self._service.status(), self._service.gauges()
+        # A thousand partitions take tens of milliseconds to write out.
+        text = await asyncio.to_thread(generate_latest, self._registry)
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     def collect(self) -> Iterator[Metric]:
-        if self._status:
-            gauges = self._service.gauges()
-            yield from self._gauges(self._status, gauges)
+        if self._latest:
+            status, gauges = self._latest
+            yield from self._gauges(status, gauges)
             yield from _partition_metrics(gauges.partitions)
             yield from _counters(gauges)
             text = "Always 1. The lane that reads Kafka, and why, if it is the Python one."

@@ -8,6 +8,7 @@ hot cells   [hot series x millisecond] -> summary  in place of further raw ticks
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,7 @@ from tickstats._ticks import Floats, Ints, Mask
 # The ceiling on one series' memory, and on the time to query it.
 HOT_TICKS = 4_096
 # The longest run that merging builds, and so the longest pause for a sort.
-RUN_TICKS = 65_536
+RUN_TICKS = 32_768
 # Shorter runs are merged at once, and so are this many chunks: each has a fixed overhead.
 _SHORT_RUN_TICKS = 2_048
 _MAX_CHUNKS = 32
@@ -65,7 +66,8 @@ def _sorted_run(chunks: list[_RawTicks]) -> _RawTicks:
     # Sorting series and position as one number is stable, and several times faster than argsort.
     shift = len(joined).bit_length()
     is_small = int(joined.series.max(initial=0)) << shift < 2**32
-    packed = joined.series.astype(np.uint32 if is_small else np.uint64) << shift
+    packed: NDArray[Any] = joined.series.astype(np.uint32 if is_small else np.uint64)
+    packed <<= shift
     packed |= np.arange(len(joined), dtype=packed.dtype)
     packed.sort()
     return joined.take((packed & (1 << shift) - 1).astype(np.int64))

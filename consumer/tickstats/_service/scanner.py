@@ -17,7 +17,7 @@ Job = Generator[bool, None, None]  # True: it has more to do at once.
 
 # Requests wait while a batch is folded, so its size follows the time that the last one took.
 _BATCH_TARGET_S, _BATCH_CEILING_S = 0.001, 0.0025
-MIN_BATCH, _MAX_BATCH = 2, 8_000
+MIN_BATCH, _MAX_BATCH = 2, 8_192
 
 
 def next_batch_limit(limit: int, records: int, took_s: float) -> int:

@@ -133,8 +133,8 @@ class Service:
             engine.nbytes + self._consumer.rereads.recalls.nbytes,
             engine.history.nbytes,
             self._local.partitions(),
-            outcomes.counts,
-            outcomes.refusals,
+            dict(outcomes.counts),
+            dict(outcomes.refusals),
         )
 
     def offsets(self) -> dict[Partition, int]:
