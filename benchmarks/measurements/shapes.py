@@ -34,6 +34,11 @@ def partitions(bench: Bench) -> list[Row]:
             feed = partial(_feed, service.wait_ready(), Writer(bench.kafka.address, topic), table)
             waits_ms.append(1_000 * max(latencies_during(feed, service, "/healthz")))
             services[count] = service
+            service.freeze()  # so that the next does not wait for a core on its account
+        for service in services.values():
+            service.thaw()
+        for service in services.values():
+            service.wait_ready()
         asks = [
             partial(running.enter_context(Connection(service)).get, "/statistics")
             for service in services.values()

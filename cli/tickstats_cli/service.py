@@ -110,7 +110,7 @@ async def _run(plan: Plan, listener: socket.socket) -> None:
 
     # Everything made so far stays, so the collector need not walk it during a request.
     gc.freeze()
-    gc.set_threshold(10_000)
+    gc.set_threshold(3_000)
     # Each NumPy call lets another thread take the GIL, and would wait 5 ms to have it back.
     sys.setswitchinterval(0.0005)
     async with asyncio.TaskGroup() as tasks:

@@ -216,8 +216,8 @@ class MemoryReader:
         time.sleep(0.002)
         return self.take(limit)
 
-    def positions(self):
-        return dict(self.next)
+    def positions(self, of=None):
+        return {p: offset for p, offset in self.next.items() if of is None or p in of}
 
     def close(self):
         self.next.clear()

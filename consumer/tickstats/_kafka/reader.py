@@ -164,13 +164,14 @@ class KafkaReader:
             self._open(after_ms=_REOPEN_AFTER_MS)
             return Fetched([], [Incident(None, Loss.NONE, failure.args[0].str())])
 
-    def positions(self) -> dict[Partition, int]:
+    def positions(self, of: Collection[Partition] | None = None) -> dict[Partition, int]:
         with self._terms.lock:
             self._follow_cluster()
-            if self._consumer is not None and self.trails and not self._fetched:
-                for partition, offset in self._consumer.positions(self.trails).items():
+            asked = list(self.trails) if of is None else [p for p in of if p in self.trails]
+            if self._consumer is not None and asked and not self._fetched:
+                for partition, offset in self._consumer.positions(asked).items():
                     self.trails[partition].pass_to(offset)
-            return {partition: trail.position for partition, trail in self.trails.items()}
+            return {partition: self.trails[partition].position for partition in asked}
 
     def close(self) -> None:
         self.trails = {}

@@ -144,8 +144,8 @@ class _Reader:
     def wait(self, limit: int, timeout_s: float) -> Fetched:
         return self._cut(self._reader.wait(limit, timeout_s))
 
-    def positions(self) -> dict[Partition, int]:
-        positions = self._reader.positions() | {p: self._ends[p] for p in self._ended}
+    def positions(self, of: Collection[Partition] | None = None) -> dict[Partition, int]:
+        positions = self._reader.positions(of) | {p: self._ends[p] for p in self._ended}
         return {partition: min(at, self._ends[partition]) for partition, at in positions.items()}
 
     def close(self) -> None:

@@ -36,6 +36,7 @@ from tickstats._service.settings import HOLD_MS, Settings
 
 _CHORES_EVERY_S = 0.02
 _RETRY_AFTER_S = 0.5
+_POSITIONS_AT_ONCE = 100  # More partitions take turns.
 # While the live reader has a backlog, the past gets one step in so many.
 _STEPS_PER_TURN_OF_THE_PAST = 8
 
@@ -77,6 +78,7 @@ class Consumer:
         self._search: tuple[Future[dict[Partition, Start]], list[Progress], Instant] | None = None
         self._owned: frozenset[Partition] | None = None  # None: all
         self._newly_owned: frozenset[Partition] | None = None
+        self._catch_ups = 0
         self._replaying: set[int] = set()
         self._chores_at_s = self._search_at_s = 0.0
 
@@ -184,7 +186,10 @@ class Consumer:
         self._replaying = {progress.source for progress in unfinished if progress.replaying}
 
     def _catch_up(self, unfinished: list[Progress], now: Instant) -> None:
-        positions = self._reader.positions()
+        self._catch_ups += 1
+        turns = len(unfinished) // _POSITIONS_AT_ONCE + 1
+        asked_now = unfinished[self._catch_ups % turns :: turns]
+        positions = self._reader.positions([progress.partition for progress in asked_now])
         for progress in unfinished:
             if progress.held:
                 self._take(progress, progress.held, now)

@@ -104,8 +104,11 @@ class Reader(Protocol):
 
     def wait(self, limit: int, timeout_s: float) -> Fetched: ...
 
-    def positions(self) -> dict[Partition, int]:
-        """How far it has handed out records, or passed what are none: aborted ones and markers."""
+    def positions(self, of: Collection[Partition] | None = None) -> dict[Partition, int]:
+        """How far it has handed out records, or passed what are none: aborted ones and markers.
+
+        It may leave out all but those `of` some partitions, as asking takes time for each.
+        """
         ...
 
     def close(self) -> None: ...
