@@ -108,9 +108,9 @@ def test_a_reading_that_may_surprise_is_announced(run, content, note):
         (b"ARROW1 and no more", [], "cannot be read as Feather"),
         (b"\x7fELF\0\1\2\0\n", [], "is not text"),
         pytest.param("\n" * 300 + GOOD, [], "found no row", id="blank"),
-        pytest.param("1,2" * 1_400_000, [], "line 1 is longer than 1,048,576", id="line"),
+        pytest.param("1,2" * 7_000_000, [], "line 1 is longer than 16,777,216", id="line"),
         pytest.param(
-            "1,2" * 500_000 + "\n", [], "line 1 is longer than 1,048,576", id="whole line"
+            "1,2" * 5_600_000 + "\n", [], "line 1 is longer than 16,777,216", id="whole line"
         ),
         pytest.param(("1.5," * 9_999 + "1\n") * 9, [], "10,000 columns; the limit", id="wide"),
         (b"PAR1 and no more", [], "cannot be read as Parquet"),
@@ -136,6 +136,14 @@ def test_a_file_that_cannot_be_read_says_why_and_prints_nothing(run, content, fl
     outcome = run("rolling", content, *flags)
     assert cause in outcome.refusal
     assert outcome.text == ""
+
+
+def test_a_row_of_several_megabytes_is_read(run):
+    notes = ",".join(["x" * 100_000] * 50)
+    header = "time,price," + ",".join(f"note{number}" for number in range(50))
+    rows = [f"{time},{price},{notes}" for time, price in [(1_000, 2), (2_000, 4)]]
+    plain = run("rolling", "time,price\n1000,2\n2000,4\n")
+    assert run("rolling", "\n".join([header, *rows]) + "\n").text == plain.text != ""
 
 
 @pytest.mark.usefixtures("small_blocks")

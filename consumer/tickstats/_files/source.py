@@ -30,7 +30,7 @@ Item = TypeVar("Item")
 
 IDLE_S = 0.05
 BLOCK_BYTES = 1 << 21
-MAX_LINE_BYTES = 1 << 20
+MAX_LINE_BYTES = 1 << 24
 MAX_JSON_BYTES = 1 << 28  # a whole file may be one array on one line
 # How far a block is cut short so as not to end inside a quoted cell.
 MAX_LINES_IN_A_CELL = 100
