@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from tests.compiled.messages import DEDUPES, FEEDS, Lanes, make_records
+from tests.compiled.messages import DEDUPES, FEEDS, Lanes, make_records, outcome
 from tests.formats.decoding import T, encode, format_for, record, rows, tick
 from tests.support.waiting import wait_until
 from tickstats import _compiled
@@ -22,6 +22,17 @@ def test_the_lanes_agree_on_sound_and_damaged_messages(flags, dedupe):
         for _ in range(10):
             lanes.compare(make_records(random, FEEDS[flags], 50, 0.7))
             lanes.compare(make_records(random, FEEDS[flags], 80, 0.5, are_alike=True))
+
+
+def test_a_run_that_was_scanned_ahead_reads_the_same_whole_again_and_in_part():
+    records = make_records(Random(0), FEEDS[""], 100, 0.3)
+    decoder = format_for().run_decoder()
+    plain, ahead = (_compiled.extension.Run.of(records) for _ in range(2))
+    decoder.scan_ahead(ahead)
+    assert ahead.scanned is not None
+    assert outcome(decoder.decode(ahead[30:70])) == outcome(decoder.decode(plain[30:70]))
+    for _ in range(2):
+        assert outcome(decoder.decode(ahead)) == outcome(decoder.decode(plain))
 
 
 def test_decimals_of_up_to_15_digits_are_the_nearest_doubles():

@@ -96,6 +96,30 @@ def test_in_a_backlog_no_position_or_move_is_overtaken_by_what_was_fetched_ahead
         assert not moves
 
 
+def test_in_a_backlog_runs_are_prepared_and_positions_pass_what_was_aborted(kafka, open_log):
+    busy, aborted = fill(kafka, [60_000, 0], b"x" * 100)
+    producer = plain_producer(kafka, transactional_id=busy.topic)
+    producer.init_transactions(30)
+    producer.begin_transaction()
+    producer.produce(aborted.topic, b"x", partition=aborted.number)
+    assert producer.flush(30) == 0
+    producer.abort_transaction(30)
+    prepared, read = [], []
+    with contextlib.closing(open_log(busy.topic)[0].reader(prepare=prepared.append)) as reader:
+        reader.assign({busy: 0, aborted: 0})
+
+        def read_on():
+            read.extend(offsets_in([reader.wait(2_000, 0.1)], busy))
+            assert reader.positions([busy]) == {busy: len(read)}
+            return reader.positions() == {busy: 60_000, aborted: 2}
+
+        wait_until(read_on)
+    assert read == list(range(60_000))
+    assert bool(prepared) == IS_USABLE
+    starts = [run[0].offset() for run in prepared]
+    assert starts == sorted(set(starts))
+
+
 def test_a_batch_is_bounded_by_bytes(kafka, open_log):
     (partition,) = fill(kafka, [100], b" " * 300_000, compression_type="zstd")
     with contextlib.closing(open_log(partition.topic)[0].reader()) as reader:
