@@ -2,6 +2,7 @@
 # Each hashes a whole batch first and asks for its slots, so that the waits for memory overlap.
 
 cimport cython
+from cpython.buffer cimport PyBUF_WRITABLE
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy, memset
@@ -146,15 +147,13 @@ cdef class Second:
 cdef class Keys:
     """As the class of that name in _engine/dedupe.py."""
 
+    cdef object room  # for the slots. NumPy asks for huge pages, which make look-ups much quicker.
     cdef Slot* slots
     cdef Py_ssize_t count, mask, key_bytes
     cdef dict seconds
 
     def __cinit__(self):
         self.seconds, self.mask = {}, -1
-
-    def __dealloc__(self):
-        free(self.slots)
 
     @property
     def nbytes(self):
@@ -209,8 +208,7 @@ cdef class Keys:
                 self.key_bytes -= second.keys.capacity
                 del self.seconds[number]
         if not self.count:
-            free(self.slots)
-            self.slots, self.mask = NULL, -1
+            self.room, self.slots, self.mask = None, NULL, -1
         elif 16 * self.count < self.mask and self.mask > MIN_SLOTS:
             self.resize(2 * self.count)
         return budget
@@ -254,15 +252,13 @@ cdef class Keys:
         cdef Py_ssize_t place, at, mask = MIN_SLOTS - 1
         while 10 * keys > 7 * mask:
             mask = 2 * mask + 1
-        cdef Slot* slots = <Slot*>calloc(mask + 1, sizeof(Slot))
-        if not slots:
-            raise MemoryError
+        room = np.zeros((mask + 1) * sizeof(Slot), np.uint8)
+        cdef Slot* slots = <Slot*>start_of_array(room, np.uint8, len(room), PyBUF_WRITABLE)
         for place in range(self.mask + 1):
             if self.slots[place].second:
                 at = self.slots[place].hash & mask
                 while slots[at].second:
                     at = (at + 1) & mask
                 slots[at] = self.slots[place]
-        free(self.slots)
-        self.slots, self.mask = slots, mask
+        self.room, self.slots, self.mask = room, slots, mask
         return 0

@@ -31,19 +31,21 @@ class RunDecoder:
         self.recoveries = general.recoveries
         self._general, self._reading = general, reading
         self._scale = mappings[0].price_scale if mappings else None
-        self._scanner = None
-        self._scanning = threading.Lock()
+        self._scanner = self._scanner_ahead = None
+        self._scanning_ahead = threading.Lock()
         if _compiled.IS_USABLE and mappings:
             with suppress(OverflowError, UnicodeError):  # Only the scanner has these limits.
-                self._scanner = _compiled.extension.Scanner(_plan(mappings, reading))
+                plan, new = _plan(mappings, reading), _compiled.extension.Scanner
+                self._scanner, self._scanner_ahead = new(plan), new(plan)
 
     def decode(self, records: Sequence[Record]) -> Decoded:
         return self.decode_until(records, lambda record: False)[0]
 
     def scan_ahead(self, records: Sequence[Record]) -> None:
         """On any thread, and mostly without the GIL. The run keeps the result for `decode`."""
-        if self._scanner and isinstance(records, _compiled.extension.Run):
-            records.scanned = self._columns(self._scanner, records)
+        if self._scanner_ahead and isinstance(records, _compiled.extension.Run):
+            with self._scanning_ahead:
+                records.scanned = self._columns(self._scanner_ahead, records)
 
     def decode_until(
         self, records: Sequence[Record], is_marker: Callable[[Record], bool]
@@ -78,8 +80,7 @@ class RunDecoder:
     def _columns(
         self, scanner: "_compiled.extension.Scanner", run: "_compiled.extension.Run"
     ) -> tuple[Decoded, Any]:
-        with self._scanning:
-            columns = scanner.scan(run)
+        columns = scanner.scan(run)
         names, prices, times_ms, sizes, sides, places, identities, ids, skipped, left = columns
         prices = prices if self._scale is None else scale_prices(prices, self._scale)
         # Nobody changes these lists, and the engine reads the packed ones without unpacking them.

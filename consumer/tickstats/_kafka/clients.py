@@ -27,6 +27,7 @@ _METADATA_TIMEOUT_S = 1
 # A backlog begins with a batch of this size, and ends with two in a row that are smaller.
 _BACKLOG_BYTES = 100_000
 _BACKLOG_WAIT_S = 0.002
+_BATCHES_AHEAD = 3
 
 
 class Piece(NamedTuple):
@@ -185,7 +186,7 @@ class _Drained(NamedTuple):
 
 
 class CompiledClient:
-    """In a backlog, a thread drains and prepares up to two batches ahead of the caller."""
+    """In a backlog, a thread drains and prepares a few batches ahead of the caller."""
 
     def __init__(self, config: Config, prepare: Prepare | None) -> None:
         self._lib, self._drain = lib, _ = _librdkafka()
@@ -208,7 +209,7 @@ class CompiledClient:
         self._queue = lib.rd_kafka_queue_get_consumer(self._handle)
         self._prepare = prepare
         # From the thread, which ends with None or with its failure.
-        self._ahead: queue.Queue[_Drained | Exception | None] = queue.Queue(1)
+        self._ahead: queue.Queue[_Drained | Exception | None] = queue.Queue(_BATCHES_AHEAD)
         self._is_draining = False
         self._count = 0  # of the thread's next batch; 0 stops it
         self._asked: list[Partition] = []  # whose positions it should add to that batch
@@ -268,7 +269,8 @@ class CompiledClient:
                 pieces = self._take(count, _BACKLOG_WAIT_S)
                 asked, self._asked = self._asked, []
                 for piece in pieces:
-                    if self._prepare and piece.records:
+                    # A caller with nothing to go on with would sooner do that work than wait.
+                    if self._prepare and piece.records and not self._ahead.empty():
                         self._prepare(piece.records)
                 self._ahead.put(_Drained(pieces, self._read_positions(asked) if asked else {}))
                 size_before, size = size, _bytes_of(pieces)
