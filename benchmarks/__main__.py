@@ -60,6 +60,7 @@ def main(names: tuple[str, ...], scale: float, rounds: int, output: Path) -> Non
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that servers are stopped.
     chosen = [each for name in names or EVERYTHING for each in GROUPS.get(name, [name])]
     output.mkdir(parents=True, exist_ok=True)
+    psutil.cpu_times_percent()  # The next call covers the time since this one.
     try:
         rows, failed = _measure(measurements.plan(chosen), scale, rounds)
     except Unavailable as missing:
@@ -102,13 +103,15 @@ def _measure(
 
 def _conditions(scale: float, rounds: int) -> str:
     memory_gib = psutil.virtual_memory().total / 2**30
+    stolen_percent = getattr(psutil.cpu_times_percent(), "steal", 0)
     size = "full size" if scale == 1 else f"scale {scale:g} (the targets are set for scale 1)"
     return (
         f"{os.cpu_count()} {platform.machine()} cores and {memory_gib:.0f} GiB, shared with the "
         f"broker. Python {platform.python_version()}, confluent-kafka {version('confluent-kafka')},"
         f" Kafka and Kafka Streams {KAFKA_VERSION}, Flink {FLINK_VERSION}, Pathway "
         f"{PATHWAY_VERSION}, Deephaven {DEEPHAVEN_VERSION}, csp {CSP_VERSION}. "
-        f"Rounds: {rounds}, at {size}."
+        f"Rounds: {rounds}, at {size}. A hypervisor held the cores back {stolen_percent:.0f}% "
+        "of the time."
     )
 
 
