@@ -166,6 +166,8 @@ def _rates(contenders: list[Contender], bench: Bench) -> dict[str, list[float]]:
     def run(contender: Contender, drain: runners.Drain) -> float:
         if contender.name not in bench.failed:
             with bench.isolated(contender.name):
+                # Some machines page out whatever has lain idle for a minute, topic or program.
+                drain(contender.backlog(bench))
                 return drain(contender.backlog(bench))
         return 0
 
