@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 
@@ -58,6 +59,30 @@ def latencies_during(work: Callable[[], object], server: Server, path: str) -> l
         finally:
             done.set()
         return [latency for client in clients for latency in client.result()]
+
+
+def longest_turn_ms(work: Callable[[], object], server: Server) -> float:
+    """The most CPU time that the event loop took between two answers, as no turn takes more.
+
+    Unlike a latency, it leaves out the waits for a core.
+    """
+    done, used_ns = threading.Event(), []
+    main_thread = Path(f"/proc/{server.process.pid}/schedstat")
+
+    def watch() -> None:
+        with Connection(server) as connection:
+            while len(used_ns) < 2 or not done.wait(1 / REQUESTS_PER_S):
+                connection.get("/healthz")
+                used_ns.append(int(main_thread.read_text().split()[0]))
+
+    with ThreadPoolExecutor(1) as pool:
+        watching = pool.submit(watch)
+        try:
+            work()
+        finally:
+            done.set()
+        watching.result()
+    return float(np.diff(used_ns).max()) / 1e6
 
 
 def _ask_steadily(server: Server, path: str, due: float, done: threading.Event) -> list[float]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ import polars as pl
 
 from benchmarks.backlog import PARTITIONS, Market, Writer, make_ticks, now_ms
 from benchmarks.bench import Bench
-from benchmarks.latency import in_turn_us, latencies_during
+from benchmarks.latency import in_turn_us, latencies_during, longest_turn_ms
 from benchmarks.probe import Connection, cpu_s, drain, window_bytes
 from benchmarks.report import Row, ratios
 from tests.support.service import Service
@@ -21,7 +22,7 @@ SCATTERED_TICKS, SCATTERED_SPAN_MS = 200_000, 14 * 60_000
 
 def partitions(bench: Bench) -> list[Row]:
     counts = [PARTITIONS, *(max(bench.scaled(count), 8) for count in PARTITION_COUNTS)]
-    services, waits_ms = {}, []
+    services, holdups = {}, []
     with contextlib.ExitStack() as running:
         for count in counts:
             topic = bench.kafka.create_topic(count)
@@ -32,7 +33,7 @@ def partitions(bench: Bench) -> list[Row]:
             spread = np.random.default_rng(0).integers(count, size=len(table))
             table = table.with_columns(partition=spread)
             feed = partial(_feed, service.wait_ready(), Writer(bench.kafka.address, topic), table)
-            waits_ms.append(1_000 * max(latencies_during(feed, service, "/healthz")))
+            holdups.append(_holdups_ms(feed, service))
             services[count] = service
             service.freeze()  # so that the next does not wait for a core on its account
         for service in services.values():
@@ -53,11 +54,11 @@ def partitions(bench: Bench) -> list[Row]:
         for what, found in [("`/statistics`", times_us), ("Window memory", sizes)]:
             factor = ratios(found[count], found[PARTITIONS])
             rows.append(Row(f"{what} on {count:,} partitions ÷ on {PARTITIONS}", factor, at_most=2))
-    return [*rows, Row("Slowest `/healthz` meanwhile", [max(waits_ms)], "ms", at_most=50)]
+    return rows + _holdup_rows([np.max(holdups, axis=0).tolist()], "meanwhile")
 
 
 def scattered(bench: Bench) -> list[Row]:
-    waits_ms = []
+    holdups = []
 
     def cost_s(is_scattered: bool) -> float:
         topic = bench.empty_topic()
@@ -74,8 +75,7 @@ def scattered(bench: Bench) -> list[Row]:
                 drain(service, len(table))
                 time.sleep(bench.scale)  # Folds that were put off count too.
 
-            slowest_s = max(latencies_during(fold_all, service, "/healthz"))
-            waits_ms.extend([1_000 * slowest_s] * is_scattered)
+            holdups.extend([_holdups_ms(fold_all, service)] * is_scattered)
             return cpu_s(service) - before_s + 0.005  # It is counted in hundredths.
 
     costs = bench.alternate({"orderly": partial(cost_s, False), "scattered": partial(cost_s, True)})
@@ -86,7 +86,24 @@ def scattered(bench: Bench) -> list[Row]:
             ratios(costs["scattered"], costs["orderly"]),
             at_most=3,
         ),
-        Row("Slowest `/healthz` while they are folded", waits_ms, "ms", at_most=50),
+        *_holdup_rows(holdups, "while they are folded"),
+    ]
+
+
+def _holdups_ms(work: Callable[[], object], service: Service) -> list[float]:
+    """The longest turn of the event loop, and the slowest request."""
+    latencies_s = []
+    turn_ms = longest_turn_ms(
+        lambda: latencies_s.extend(latencies_during(work, service, "/healthz")), service
+    )
+    return [turn_ms, 1_000 * max(latencies_s)]
+
+
+def _holdup_rows(rounds: list[list[float]], when: str) -> list[Row]:
+    turns_ms, waits_ms = map(list, zip(*rounds, strict=True))
+    return [
+        Row(f"Longest turn of the loop {when}, in CPU time", turns_ms, "ms", at_most=50),
+        Row(f"Slowest `/healthz` {when}", waits_ms, "ms", at_most=50),
     ]
 
 
