@@ -194,18 +194,20 @@ class Audit:
                 self._plain_outage_ms = max(self._plain_outage_ms, waited_ms)
 
     def _poll(self, name):
-        while not self._stop.wait(0.1):
-            response = self.services[name].http.get("/instruments?prefix=P")
-            body = response.json()
-            body = body if response.status_code == 200 else body["detail"]
-            self.answers[name].append(Attempt(now_ms(), response.status_code, body))
+        with self.services[name].new_client() as http:
+            while not self._stop.wait(0.1):
+                response = http.get("/instruments?prefix=P")
+                body = response.json()
+                body = body if response.status_code == 200 else body["detail"]
+                self.answers[name].append(Attempt(now_ms(), response.status_code, body))
 
     def _post(self, name):
-        while not self._stop.wait(0.25):
-            tick = {"instrument": POSTED, "amount": next(self._amounts), "timestamp": now_ms()}
-            response = self.services[name].http.post("/ticks", json=tick)
-            body = tick["amount"], response.text
-            self.posts[name].append(Attempt(now_ms(), response.status_code, body))
+        with self.services[name].new_client() as http:
+            while not self._stop.wait(0.25):
+                tick = {"instrument": POSTED, "amount": next(self._amounts), "timestamp": now_ms()}
+                response = http.post("/ticks", json=tick)
+                body = tick["amount"], response.text
+                self.posts[name].append(Attempt(now_ms(), response.status_code, body))
 
 
 def _longest_gap_ms(attempts, success):

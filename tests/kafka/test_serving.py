@@ -71,14 +71,17 @@ def test_a_post_is_keyed_and_delete_holds_across_copies_and_restarts(traffic, se
 
 def test_fifty_writers_and_readers_never_see_an_inconsistent_answer(traffic, serve):
     service = serve(*traffic.flags)
+    prices = {"avg": 2.5, "max": 2.5, "min": 2.5}
 
     def write_and_read(number):
-        for count in range(1, 11):
-            assert post(service, f"W{number}", 2.5).status_code == 201
-            own = service.http.get(f"/statistics/W{number}").json()
-            assert own == {"sum": 2.5 * count, "avg": 2.5, "max": 2.5, "min": 2.5, "count": count}
-            market = service.http.get("/statistics").json()
-            assert market == own | {"sum": 2.5 * market["count"], "count": market["count"]}
+        with service.new_client() as http:
+            for count in range(1, 11):
+                tick = {"instrument": f"W{number}", "amount": 2.5, "timestamp": now_ms()}
+                assert http.post("/ticks", json=tick).status_code == 201
+                own = http.get(f"/statistics/W{number}").json()
+                assert own == {"sum": 2.5 * count, "count": count, **prices}
+                market = http.get("/statistics").json()
+                assert market == own | {"sum": 2.5 * market["count"], "count": market["count"]}
 
     with ThreadPoolExecutor(50) as pool:
         list(pool.map(write_and_read, range(50)))

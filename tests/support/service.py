@@ -78,8 +78,12 @@ class Server(Process):
         super().__init__(command, env, cwd)
         self.port = port
         self.url = f"http://127.0.0.1:{port}"
+        self.http = self.new_client()
+
+    def new_client(self):
+        """One for each busy thread: a shared pool may close a connection that is in use."""
         # Plain HTTP: skipping the certificate store saves a tenth of a second.
-        self.http = httpx.Client(
+        return httpx.Client(
             base_url=self.url, timeout=HTTP_TIMEOUT_S, trust_env=False, verify=False
         )
 
