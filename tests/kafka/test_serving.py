@@ -16,9 +16,9 @@ from tests.support.traffic import Traffic, now_ms, plain_producer, wait_caught_u
 from tests.support.waiting import wait_until
 
 
-def post(service, instrument="A", amount=1):
+def post(http, instrument="A", amount=1):
     tick = {"instrument": instrument, "amount": amount, "timestamp": now_ms()}
-    return service.http.post("/ticks", json=tick)
+    return http.post("/ticks", json=tick)
 
 
 def test_answers_are_exact_live_after_a_kill_and_on_a_second_copy(traffic, serve):
@@ -52,7 +52,7 @@ def test_a_post_is_keyed_and_delete_holds_across_copies_and_restarts(traffic, se
     traffic.send()
     assert service.http.delete("/ticks").status_code == 204
     assert service.http.get("/statistics").json()["count"] == 0
-    assert post(service, "BTC/USD", 5).status_code == 201
+    assert post(service.http, "BTC/USD", 5).status_code == 201
     service.kill()
     for other in (copy, serve(*traffic.flags)):
         wait_caught_up(other)
@@ -76,8 +76,7 @@ def test_fifty_writers_and_readers_never_see_an_inconsistent_answer(traffic, ser
     def write_and_read(number):
         with service.new_client() as http:
             for count in range(1, 11):
-                tick = {"instrument": f"W{number}", "amount": 2.5, "timestamp": now_ms()}
-                assert http.post("/ticks", json=tick).status_code == 201
+                assert post(http, f"W{number}", 2.5).status_code == 201
                 own = http.get(f"/statistics/W{number}").json()
                 assert own == {"sum": 2.5 * count, "count": count, **prices}
                 market = http.get("/statistics").json()
